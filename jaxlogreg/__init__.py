@@ -1,1 +1,33 @@
-"""Logistic regression on JAX."""
+"""Logistic regression on JAX: the exact optimum in a handful of reads of the data.
+
+Public names are imported on first use, so that the command line starts at once.
+"""
+
+from importlib import import_module
+from typing import Any
+
+_HOMES = {
+    "maths.sums": "Params",
+    "maths.functions": "sigmoid logit loss gradient hvp hessian predict_proba predict "
+    "squared_error squared_error_gradient",
+    "maths.steps": "per_example_gradients gd_step sgd_step",
+    "checker.check": "check_gradient assert_gradient check_hvp",
+    "checker.report": "GradientReport",
+    "fitting.fit": "fit",
+    "fitting.model": "Model",
+    "fitting.warnings": "FitWarning ConvergenceWarning SeparationWarning",
+}
+_MODULES = {name: module for module, names in _HOMES.items() for name in names.split()}
+
+__all__ = sorted(_MODULES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    globals()[name] = value = getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return __all__

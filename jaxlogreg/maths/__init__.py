@@ -1,0 +1,1 @@
+"""Per-row losses and their derivatives, sums over one block of rows, and the pure functions."""

@@ -1,0 +1,56 @@
+"""Shapes, dtypes and labels of the pure functions' arguments.
+
+Shapes are known while tracing, so a wrong one raises. Values are not, so a wrong label turns to NaN.
+"""
+
+import jax.numpy as jnp
+
+from jaxlogreg.maths.arrays import Array
+from jaxlogreg.maths.sums import Block, Params
+
+
+def read(
+    params: Params, X: Array, y: Array = None, weight: Array = None, offset: Array = None
+) -> tuple[Params, Block]:
+    """Parameters in the dtype of the arithmetic, and the rows, with X as it is stored."""
+    X, coef, intercept = (jnp.asarray(part) for part in (X, *params))
+    if X.ndim != 2:
+        raise ValueError(f"X must have shape (rows, columns), not {X.shape}.")
+    n, d = X.shape
+    if coef.ndim not in (1, 2) or coef.shape[-1] != d or intercept.shape != coef.shape[:-1]:
+        raise ValueError(
+            f"X has {d} columns, so coef and intercept must have shapes ({d},) and (), or "
+            f"(K, {d}) and (K,) for K classes, not {coef.shape} and {intercept.shape}."
+        )
+    dtype = jnp.float64 if jnp.float64 in (X.dtype, coef.dtype) else jnp.float32
+    weight = _per_row("sample_weight", weight, (n,), dtype)
+    offset = _per_row("offset", offset, (n, *intercept.shape), dtype)
+    if y is not None:
+        y = _labels(_per_row("y", y, (n,), dtype), coef)
+        if weight is not None:
+            y = jnp.where((weight == 0) & jnp.isnan(y), 0, y)
+    return Params(coef.astype(dtype), intercept.astype(dtype)), Block(X, y, weight, offset)
+
+
+def like(name: str, other: Params, params: Params) -> Params:
+    """`other` with the dtype of `params`, whose shapes it must have."""
+    other = Params(*(jnp.asarray(part, params.coef.dtype) for part in other))
+    expected, found = ([part.shape for part in each] for each in (params, other))
+    if found != expected:
+        raise ValueError(f"{name} must have the shapes of params, {expected}, not {found}.")
+    return other
+
+
+def _per_row(name: str, values: Array, shape: tuple[int, ...], dtype: Array) -> Array:
+    if values is None:
+        return None
+    values = jnp.asarray(values)
+    if values.shape not in (shape, (*shape, 1)):
+        raise ValueError(f"{name} must have shape {shape}, to match X's rows, not {values.shape}.")
+    return values.reshape(shape).astype(dtype)
+
+
+def _labels(y: Array, coef: Array) -> Array:
+    if coef.ndim == 2:
+        return jnp.where((y >= 0) & (y < len(coef)) & (y == jnp.floor(y)), y, jnp.nan)
+    return jnp.where(y == -1, 0, jnp.where((y >= 0) & (y <= 1), y, jnp.nan))

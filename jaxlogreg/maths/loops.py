@@ -1,0 +1,64 @@
+"""Compiled loops over the row blocks of JAX arrays.
+
+Working by blocks keeps rows in cache between the two products of a gradient, converts X a block at
+a time, and keeps float32 sums short: XLA adds up a long product naively.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxlogreg.maths.arrays import Array
+from jaxlogreg.maths.sums import Block
+
+# Entries per block. A CPU wants a block in its L2 cache; a GPU wants few, large kernels.
+_CPU_ENTRIES = 2**15
+_ACCELERATOR_ENTRIES = 2**26
+
+
+def rows_per_block(entries_per_row: int, least: int = 16) -> int:
+    """How many rows to take at once; a power of two, since a GPU pads other sizes by copying."""
+    entries = _CPU_ENTRIES if jax.default_backend() == "cpu" else _ACCELERATOR_ENTRIES
+    return 1 << (max(entries // max(entries_per_row, 8), least).bit_length() - 1)
+
+
+def sum_blocks(function: Callable[[Block], Any], data: Block, size: int) -> Any:
+    """The sum of `function` over blocks of `size` rows, in the widest float that is enabled."""
+
+    def widened(block: Block) -> Any:
+        return jax.tree.map(lambda part: part.astype(float), function(block))
+
+    def add(total: Any, start: Array) -> tuple[Any, None]:
+        return jax.tree.map(jnp.add, total, widened(_window(data, start, size))), None
+
+    # The first block takes the odd rows, so that the loop's blocks all have one shape.
+    first, starts = _layout(data, size)
+    total = widened(data.select(slice(first)))
+    return jax.lax.scan(jax.checkpoint(add), total, starts)[0] if len(starts) else total
+
+
+def map_blocks(function: Callable[[Block], Array], data: Block, size: int) -> Array:
+    """`function` of blocks of `size` rows, joined along the last axis."""
+    first, starts = _layout(data, size)
+    head = function(data.select(slice(first)))
+    if not len(starts):
+        return head
+    rest = jax.lax.map(lambda start: function(_window(data, start, size)), starts)
+    return jnp.concatenate([head, jnp.moveaxis(rest, 0, -2).reshape(*head.shape[:-1], -1)], -1)
+
+
+def _layout(data: Block, size: int) -> tuple[int, Array]:
+    n = len(data.X)
+    first = min(n, (n - 1) % size + 1)
+    return first, jnp.arange(first, n, size)
+
+
+def _window(data: Block, start: Array, size: int) -> Block:
+    return jax.tree.map(
+        lambda field: jax.lax.dynamic_slice_in_dim(
+            field, start, size, allow_negative_indices=False
+        ),
+        data,
+    )

@@ -1,0 +1,57 @@
+"""One step of gradient descent, on all rows or on a minibatch."""
+
+import jax
+import jax.numpy as jnp
+
+from jaxlogreg.maths import arguments, sums
+from jaxlogreg.maths.arrays import Array
+from jaxlogreg.maths.functions import add_penalty, gradient
+from jaxlogreg.maths.sums import Block, Params
+
+
+@jax.jit
+def gd_step(params: Params, X: Array, y: Array, learning_rate: Array, *, l2: Array = 0.0) -> Params:
+    """params - learning_rate * gradient. The rate is traced, so a new one compiles nothing."""
+    params, data = arguments.read(params, X, y)
+    return descend(params, gradient(params, data.X, data.y, l2=l2), learning_rate)
+
+
+@jax.jit
+def sgd_step(
+    params: Params, X_batch: Array, y_batch: Array, learning_rate: Array, *, l2: Array = 0.0
+) -> Params:
+    """`gd_step` on a minibatch, as a `vmap` of the one-row gradient.
+
+    A batch of one is the classic update, w - learning_rate * (p - y) x.
+    """
+    params, batch = arguments.read(params, X_batch, y_batch)
+    return descend(params, minibatch_gradient(params, batch, l2), learning_rate)
+
+
+@jax.jit
+def per_example_gradients(params: Params, X: Array, y: Array) -> Params:
+    """(p_i - y_i) (x_i, 1) for every row, along a new leading axis."""
+    return _row_gradients(*arguments.read(params, X, y))
+
+
+def minibatch_gradient(params: Params, batch: Block, l2: Array) -> Params:
+    """The mean of the rows' gradients, each times its weight, plus the penalty's."""
+    mean = jax.tree.map(lambda part: part.mean(0), _row_gradients(params, batch))
+    return add_penalty(mean, params, l2)
+
+
+def descend(params: Params, slope: Params, learning_rate: Array) -> Params:
+    """params - learning_rate * slope."""
+    rate = jnp.asarray(learning_rate).astype(params.coef.dtype)
+    return jax.tree.map(lambda value, change: value - rate * change, params, slope)
+
+
+def _row_gradients(params: Params, batch: Block) -> Params:
+    def one_row(row: Block) -> Params:
+        block = row.astype(params.coef.dtype).select(None)
+        logits = sums.logits(params, block)
+        _, residual = sums.family(params).loss_and_residual(logits, block.y)
+        residual = sums.weighted(residual, block)[..., 0]
+        return Params(jnp.outer(residual, block.X).reshape(params.coef.shape), residual)
+
+    return jax.vmap(one_row)(batch)
