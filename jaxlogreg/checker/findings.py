@@ -1,0 +1,132 @@
+"""Put a judgement into the user's terms."""
+
+import numpy as np
+
+from jaxlogreg.checker.patterns import find_pattern
+from jaxlogreg.checker.problem import Problem
+from jaxlogreg.checker.report import Entry, GradientReport
+from jaxlogreg.checker.survey import SUSPECTS, Line
+from jaxlogreg.checker.taylor import TaylorCurve, taylor_curve
+from jaxlogreg.checker.verdict import MARGIN, RESOLUTION, Judgement
+
+_OBSTACLES = {
+    "noise": "noise hides the answer; remove randomness, large constants or casts to low precision",
+    "kink": "a kink at or next to this point hides the answer; check at another point",
+    "boundary": "this point is on the boundary of the function's domain; check further inside",
+}
+
+
+def report_not_finite(problem: Problem) -> GradientReport:
+    """The report on a gradient that holds NaN or infinity."""
+    bad = np.flatnonzero(~np.isfinite(problem.returned))
+    leaf, index = problem.layout.locate(bad[0])
+    pattern = "NaN" if np.isnan(problem.returned[bad[0]]) else "infinity"
+    worst = Entry(leaf.name, index, float(problem.returned[bad[0]]), np.nan, np.inf, None)
+    reason = f"{len(bad)} of {problem.x.size} entries are not finite"
+    return GradientReport("fail", reason, worst=worst, pattern=pattern)
+
+
+def _entry(judgement: Judgement, line: Line) -> Entry:
+    point, entry, unit = judgement.point, line.entries[0], line.weights[0]
+    leaf, index = point.problem.layout.locate(entry)
+    autodiff = None if point.autodiff is None else float(point.autodiff[entry])
+    measured, error = float(line.slope.value / unit), float(line.slope.error / abs(unit))
+    return Entry(leaf.name, index, float(point.claimed[entry]), measured, error, autodiff)
+
+
+def _pattern(judgement: Judgement, culprit: Line) -> str | None:
+    point, survey = judgement.point, judgement.survey
+    leaf, _ = point.problem.layout.locate(culprit.entries[0])
+    if point.autodiff is not None and not judgement.autodiff_wrong:
+        measured, error = point.autodiff, np.zeros_like(point.x)
+    else:
+        for span in (leaf.span, slice(0, point.x.size)):
+            survey.add(np.linspace(span.start, span.stop - 1, SUSPECTS).astype(int))
+        measured, error = np.zeros_like(point.x), np.full_like(point.x, np.inf)
+        for entry, line in survey.singles.items():
+            measured[entry] = line.slope.value / line.weights[0]
+            error[entry] = MARGIN * line.slope.error / line.weights[0]
+    magnitude = np.abs(measured)
+    error += judgement.rtol * (magnitude + np.median(magnitude[leaf.span]))
+    return find_pattern(leaf, point.x, point.claimed, measured, error)
+
+
+def _taylor(judgement: Judgement) -> TaylorCurve:
+    """Along the wrong entry if there is one, where other entries' curvature cannot mask it."""
+    point, culprit = judgement.point, judgement.culprit
+    entries = slice(None) if culprit is None else culprit.entries
+    weights = point.direction[entries]
+    slope = float(point.claimed[entries] @ weights)
+    curve = point.curve(entries, weights)
+    return taylor_curve(curve, point.value, slope, judgement.noise.level, judgement.rtol)
+
+
+def _witnesses(judgement: Judgement, taylor: TaylorCurve) -> dict[str, str]:
+    point, survey = judgement.point, judgement.survey
+    witnesses = {}
+    if point.autodiff is not None:
+        gap = np.abs(point.claimed - point.autodiff).max()
+        size = max(np.abs(point.claimed).max(), np.abs(point.autodiff).max())
+        witnesses["autodiff"] = f"largest gap {gap:.2g}, in entries of up to {size:.2g}"
+    scope = f"{len(judgement.singles)} of {point.x.size} entries alone"
+    if survey.directions:
+        scope += f", all along {len(survey.directions)} random directions"
+    if judgement.suspects:
+        found = f"{len(judgement.suspects)} disagree"
+    else:
+        bounds = [judgement.uncertainty(line, point.claimed) for line in judgement.lines]
+        bound = max((b for b in bounds if b <= RESOLUTION), default=None)
+        found = "too coarse to tell" if bound is None else f"agreement to {bound:.0e}"
+        if bound is not None and (unresolved := sum(not b <= RESOLUTION for b in bounds)):
+            found += f" but for {unresolved} too flat or rough to measure"
+    witnesses["differences"] = f"{scope}: {found}; f has noise {judgement.noise.level:.0e}"
+    if taylor.order is not None:
+        witnesses["taylor"] = f"slope {taylor.order:.2f} (2 or more if right, 1 if wrong)"
+    return witnesses
+
+
+def _remarks(judgement: Judgement) -> list[str]:
+    point, problem = judgement.point, judgement.point.problem
+    remarks = []
+    if point.autodiff is None:
+        remarks.append("no autodiff: JAX cannot differentiate the function, or it is random")
+    elif judgement.autodiff_wrong:
+        causes = " or ".join(sorted(problem.overrides)) or "max, abs, where or sqrt at a corner"
+        too = " too" if judgement.culprit else ""
+        remarks.append(f"autodiff is wrong here{too}: look for {causes} in the function")
+    if point.x is problem.x and not judgement.stationary:
+        lost = np.abs(problem.returned - point.claimed).max() / np.abs(point.claimed).max()
+        if lost > RESOLUTION:
+            remarks.append(f"judged in float64; in its own dtype the result is off by {lost:.0%}")
+    if problem.layout.fixed:
+        remarks.append(f"held fixed, not being floating-point: {', '.join(problem.layout.fixed)}")
+    return remarks
+
+
+def write_report(judgement: Judgement, remarks: list[str]) -> GradientReport:
+    """The report on a judgement, with some remarks of the caller's first."""
+    obstacle = worst = pattern = None
+    reason = "the derivative is right at this point"
+    if judgement.culprit:
+        worst, pattern = (
+            _entry(judgement, judgement.culprit),
+            _pattern(judgement, judgement.culprit),
+        )
+        reason = f"the derivative is wrong in {worst.name}"
+    elif judgement.verdict == "inconclusive":
+        obstacle = judgement.obstacle
+        reason = _OBSTACLES[obstacle]
+        singles = (line for line in judgement.suspects + judgement.open if len(line.entries) == 1)
+        worst = next((_entry(judgement, line) for line in singles), None)
+    taylor = _taylor(judgement)
+    return GradientReport(
+        verdict=judgement.verdict,
+        reason=reason,
+        obstacle=obstacle,
+        worst=worst,
+        pattern=pattern,
+        witnesses=_witnesses(judgement, taylor),
+        autodiff_wrong=judgement.autodiff_wrong,
+        remarks=(*remarks, *_remarks(judgement)),
+        taylor=taylor,
+    )

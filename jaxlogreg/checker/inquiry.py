@@ -1,0 +1,81 @@
+"""Second opinions: at a coarser level of noise, and at a point nearby."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from jaxlogreg.checker.findings import write_report
+from jaxlogreg.checker.noise import noise_levels
+from jaxlogreg.checker.problem import NEIGHBOUR_DISTANCE, Problem, neighbour
+from jaxlogreg.checker.report import GradientReport
+from jaxlogreg.checker.survey import Point
+from jaxlogreg.checker.verdict import MARGIN, Judgement
+
+
+def examine(
+    problem: Problem, rtol: float, max_entries: int, rng: np.random.Generator
+) -> GradientReport:
+    """Judge at the point, and at a neighbour if the point itself can show too little.
+
+    A wrong factor leaves a zero gradient as it is, and a kink admits many slopes.
+    """
+    here = _judge(Point(problem, problem.x, rng), rtol, max_entries)
+    if here.verdict == "fail" or (here.verdict == "pass" and not here.stationary):
+        return write_report(here, [])
+    why = "this point is stationary" if here.verdict == "pass" else "this point is inconclusive"
+    remarks = []
+    for x in _neighbours(here):
+        point = Point(problem, x, rng)
+        # A gradient that ignores its argument was computed for the user's point alone.
+        moved = not np.array_equal(point.claimed, here.point.claimed)
+        if moved and np.isfinite(point.value) and np.isfinite(point.claimed).all():
+            nearby = _judge(point, rtol, max_entries)
+            if nearby.verdict == "fail":
+                return write_report(nearby, [f"{why}, so the values above are from a point nearby"])
+            remarks = [f"{why}; the verdict at a point nearby is {nearby.verdict!r}"]
+            if here.verdict != "pass" or not nearby.stationary:
+                break
+    return write_report(here, remarks)
+
+
+def _neighbours(here: Judgement) -> Iterator[np.ndarray]:
+    point = here.point
+    if here.verdict == "inconclusive" and here.obstacle == "kink":
+        yield point.x + NEIGHBOUR_DISTANCE * point.direction  # which also breaks ties
+    yield neighbour(point.x, point.scale)
+    if here.verdict == "pass":
+        yield point.x + NEIGHBOUR_DISTANCE  # for entries so small that they are as good as zero
+
+
+def _judge(point: Point, rtol: float, max_entries: int) -> Judgement:
+    """Judge at the finest noise, and again at a coarser one if there is one and doubt remains."""
+    curves = [point.curve(slice(None), probe) for probe in point.probes]
+    levels = noise_levels(curves, floor=point.problem.value_epsilon * abs(point.value) / 4)
+    best = Judgement(point, next(levels), rtol, max_entries)
+    while not _settled(best) and (noise := next(levels, None)):
+        coarser = Judgement(point, noise, rtol, max_entries)
+        if noise.smooth:
+            if _follows_trend(best, coarser):
+                # Only the user knows whether the ripple is meant as part of f or as noise.
+                coarser.verdict = "inconclusive"
+                best = coarser
+        elif coarser.verdict != "inconclusive" or not (best.verdict == "pass" or best.corroborated):
+            best = coarser
+    return best
+
+
+def _settled(judgement: Judgement) -> bool:
+    """Whether a second witness agrees with the differences, which so missed no part of f."""
+    if judgement.autodiff_wrong:
+        return False
+    by_autodiff = judgement.verdict == "fail" and judgement.point.autodiff is not None
+    return judgement.verdict == "pass" or by_autodiff
+
+
+def _follows_trend(fine: Judgement, coarse: Judgement) -> bool:
+    """Whether a failed gradient fits f's trend, and a fine ripple has a slope far from that."""
+    if fine.culprit is None or coarse.culprit or coarse.suspects:
+        return False
+    coarse.survey.add(fine.culprit.entries)
+    trend = coarse.survey.singles[fine.culprit.entries[0]].slope
+    return abs(fine.culprit.slope.value - trend.value) > MARGIN * trend.error

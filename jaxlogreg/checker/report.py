@@ -1,0 +1,98 @@
+"""The result of a gradient check, as data, as a table and as a plot."""
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+from jaxlogreg.checker.taylor import TaylorCurve
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+Verdict = Literal["pass", "fail", "inconclusive"]
+Obstacle = Literal["noise", "kink", "boundary"]
+
+
+class Entry(NamedTuple):
+    """One entry of the gradient: where it is, and what each witness makes of it."""
+
+    leaf: str  # the path from `at`, such as "at.coef" or "at['w']"
+    position: tuple[int, ...]  # the index within the leaf
+    claimed: float
+    measured: float  # by central differences
+    error: float  # of `measured`
+    autodiff: float | None
+
+    @property
+    def name(self) -> str:
+        return self.leaf + (str(list(self.position)) if self.position else "")
+
+    def __str__(self) -> str:
+        text = f"{self.name}: given {self.claimed:.7g}"
+        if self.error < float("inf"):
+            text += f", differences {self.measured:.7g} +- {self.error:.1g}"
+        return text if self.autodiff is None else f"{text}, autodiff {self.autodiff:.7g}"
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class GradientReport:
+    """What a gradient check found. Print it for a table. It is true only for a pass.
+
+    Attributes:
+        verdict: "pass", "fail" or "inconclusive".
+        reason: the verdict's ground, in a sentence.
+        obstacle: what made the check inconclusive: "noise", "kink" or "boundary".
+        worst: the most wrong entry of a failure, or an entry that could not be settled.
+        pattern: the slip that would explain a failure, if one does.
+        witnesses: what each of "autodiff", "differences" and "taylor" found, if it could speak.
+        autodiff_wrong: whether the differences contradict `jax.grad(f)`.
+        remarks: anything else that the reader should know.
+        taylor: the curve that `plot` draws.
+    """
+
+    verdict: Verdict
+    reason: str
+    obstacle: Obstacle | None = None
+    worst: Entry | None = None
+    pattern: str | None = None
+    witnesses: dict[str, str] = field(default_factory=dict)
+    autodiff_wrong: bool = False
+    remarks: tuple[str, ...] = ()
+    taylor: TaylorCurve | None = None
+
+    def __bool__(self) -> bool:
+        return self.verdict == "pass"
+
+    def __repr__(self) -> str:
+        rows = [("entry", self.worst), ("pattern", self.pattern), *self.witnesses.items()]
+        rows += [("note", remark) for remark in self.remarks]
+        table = [f"  {label:<12} {text}" for label, text in rows if text]
+        return "\n".join([f"{self.verdict.upper()}: {self.reason}", *table])
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw the Taylor remainder against the step, beside lines of slope 1 and 2."""
+        if self.taylor is None or not self.taylor.remainders.any():
+            why = self.reason if self.taylor is None else "the remainder is zero at every step"
+            raise ValueError(f"there is no Taylor curve to plot: {why}")
+        if ax is None:
+            try:
+                from matplotlib import pyplot
+            except ImportError as error:
+                raise ImportError(
+                    "plotting needs matplotlib: pip install 'jaxlogreg[plot]'"
+                ) from error
+            _, ax = pyplot.subplots(layout="constrained")
+        shown = self.taylor.remainders > 0
+        steps, remainders = self.taylor.steps[shown], self.taylor.remainders[shown]
+        ax.loglog(steps, remainders, "o-", markersize=4, label="remainder", zorder=3)
+        ax.set_ylim(ax.get_ylim())
+        for order, style, meaning in ((1, ":", "wrong"), (2, "--", "right")):
+            guide = remainders[0] * (steps / steps[0]) ** order
+            ax.loglog(steps, guide, style, color="0.3", label=f"slope {order}: {meaning}")
+        floor = self.taylor.floor[shown]
+        ax.fill_between(steps, ax.get_ylim()[0], floor, color="0.9", label="noise and tolerance")
+        fitted = "" if self.taylor.order is None else f", slope {self.taylor.order:.2f}"
+        ax.set_title(f"Taylor test: {self.verdict}{fitted}")
+        ax.set_xlabel("step h, relative to the parameters")
+        ax.set_ylabel("|f(x + hv) - f(x) - h g·v|")
+        ax.legend()
+        return ax
