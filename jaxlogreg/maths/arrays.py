@@ -13,6 +13,8 @@ import numpy as np
 
 Array: TypeAlias = Any
 
+OUT_OF_REACH = 1e30  # a logit that outweighs any other, yet is finite in float32
+
 # Without this a GPU multiplies float32 in TF32, which keeps about three digits.
 _PRECISION = "highest"
 

@@ -11,7 +11,7 @@ neither side of that ratio can overflow. Nothing below subtracts p from 1, so th
 relative accuracy.
 """
 
-from jaxlogreg.maths.arrays import Array, back_project, gram, namespace, split_by_sign
+from jaxlogreg.maths.arrays import OUT_OF_REACH, Array, back_project, gram, namespace, split_by_sign
 
 
 def probabilities(logits: Array) -> tuple[Array, Array]:
@@ -21,6 +21,11 @@ def probabilities(logits: Array) -> tuple[Array, Array]:
     against, towards = xp.exp(-hi), xp.exp(lo)
     total = against + towards
     return against / total, towards / total
+
+
+def logit(p: Array) -> Array:
+    """The inverse of the sigmoid."""
+    return namespace(p).log(p / (1 - p))
 
 
 def loss_and_residual(logits: Array, y: Array) -> tuple[Array, Array]:
@@ -56,3 +61,8 @@ def hessian(curvature: Array, weight: Array, X: Array) -> Array:
 def margins(logits: Array, y: Array) -> Array:
     """How far each row's own class leads the other: shape (..., 1, n)."""
     return (logits * (2 * y - 1))[..., None, :]
+
+
+def rule_out(rivals: Array, y: Array) -> Array:
+    """Offsets that take all probability from the rivals marked, in the shape of `margins`."""
+    return OUT_OF_REACH * rivals[0].astype(y.dtype) * (2 * y - 1)

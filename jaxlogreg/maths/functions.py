@@ -37,8 +37,7 @@ def logit(p: Array) -> Array:
     >>> float(logit(0.5))
     0.0
     """
-    p = _floating(p)
-    return jnp.log(p / (1 - p))
+    return binary.logit(_floating(p))
 
 
 @jax.jit

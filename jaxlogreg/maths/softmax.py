@@ -10,7 +10,7 @@ Logits have shape (K, n). Subtracting a row's largest logit changes nothing and 
 Where p_k is near 1, 1 - p_k is the sum of the other probabilities, never a difference.
 """
 
-from jaxlogreg.maths.arrays import Array, gram, namespace
+from jaxlogreg.maths.arrays import OUT_OF_REACH, Array, gram, namespace
 
 
 def indicators(y: Array, logits: Array) -> Array:
@@ -73,3 +73,8 @@ def hessian(p: Array, weight: Array, X: Array) -> Array:
 def margins(logits: Array, y: Array) -> Array:
     """How far each row's own class leads every class: shape (..., K, n), 0 against itself."""
     return (logits * indicators(y, logits)).sum(-2, keepdims=True) - logits
+
+
+def rule_out(rivals: Array, y: Array) -> Array:
+    """Offsets that take all probability from the rivals marked, in the shape of `margins`."""
+    return -OUT_OF_REACH * rivals.astype(y.dtype)

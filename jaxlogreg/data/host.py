@@ -1,0 +1,94 @@
+"""Rows in the host's memory, read in place by NumPy and BLAS, one range of blocks per core.
+
+On a CPU this is as fast as the same block function compiled by XLA. It also needs no compiling,
+and no copy of an array that is unaligned or column-major, which most users' arrays are.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxlogreg.data import threads
+from jaxlogreg.data.resident import ResidentRows
+from jaxlogreg.data.rows import BlockFunction, Cost
+from jaxlogreg.data.shuffling import shuffled_buffers
+from jaxlogreg.maths.arrays import Array
+from jaxlogreg.maths.sums import Block
+
+# A block must stay in cache between the two products of a pass. Smaller blocks than this lose more
+# to Python's lock than they gain.
+_BLOCK_BYTES = 6 * 2**20
+_SHARED_BYTES = 2**20  # less work than this is done before another thread wakes
+_TEMPORARIES = 6  # arrays of the logits' size that a block function holds at once
+
+
+class HostRows(ResidentRows):
+    """A NumPy array of any numeric dtype and any strides."""
+
+    def sum(self, function: BlockFunction, *args: Any, cost: Cost) -> tuple[Array, ...]:
+        def over(spans: Sequence[slice]) -> list[Array]:
+            return _add_up(function(self._read(span), *args) for span in spans)
+
+        self.meter.passes += 1
+        first, *rest = threads.in_ranges(over, self._spans(cost))
+        return tuple(_add_up(iter([first, *rest])) if rest else first)
+
+    def map(self, function: BlockFunction, *args: Any, cost: Cost) -> Array:
+        def over(spans: Sequence[slice]) -> list[Array]:
+            return [function(self._read(span), *args) for span in spans]
+
+        self.meter.passes += 1
+        parts = [part for done in threads.in_ranges(over, self._spans(cost)) for part in done]
+        return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=-1)
+
+    def take(self, indices: Array) -> Block:
+        X = self.block.X
+        rest = self.block._replace(X=None).select(indices)
+        source, axis = (X.T, 1) if self._column_major() else (X, 0)
+        if not source.flags.c_contiguous:  # `take` would copy all of it first
+            return rest._replace(X=X[indices])
+        taken = np.empty(
+            (self.width, len(indices)) if axis else (len(indices), self.width), X.dtype
+        )
+
+        def fill(part: Sequence[int]) -> None:
+            span = slice(part[0], part[-1] + 1)
+            where, which = (source[span], indices) if axis else (source, indices[span])
+            np.take(where, which, axis, out=taken[span], mode="clip")
+
+        if taken.size:
+            threads.in_ranges(fill, range(len(taken)))
+        return rest._replace(X=taken.T if axis else taken)
+
+    def shuffled(self, batch_size: int, rng: np.random.Generator) -> Iterator[tuple[Block, Array]]:
+        self.meter.passes += 1
+        return shuffled_buffers(self.block, batch_size, rng)
+
+    def _column_major(self) -> bool:
+        return abs(self.block.X.strides[0]) < abs(self.block.X.strides[1])
+
+    def _run(self) -> int:
+        return 8 if self._column_major() else 1
+
+    def _spans(self, cost: Cost) -> list[slice]:
+        row_bytes = (self.width + _TEMPORARIES * cost.values_per_row) * max(self.dtype.itemsize, 4)
+        if self.n * row_bytes <= _SHARED_BYTES:
+            return [slice(0, self.n)]
+        rows = max(_BLOCK_BYTES // row_bytes, cost.least_rows)
+        count = min(-(-self.n // (rows * threads.workers())) * threads.workers(), self.n)
+        return [slice(self.n * i // count, self.n * (i + 1) // count) for i in range(count)]
+
+    def _read(self, span: slice) -> Block:
+        block = self.block.select(span)
+        if block.X.itemsize in block.X.strides and min(block.X.strides) > 0:
+            return block
+        return block._replace(X=np.ascontiguousarray(block.X))  # BLAS needs one unit stride
+
+
+def _add_up(results: Iterator[Sequence[Array]]) -> list[Array]:
+    totals = [np.asarray(part, np.float64) for part in next(results)]
+    for result in results:
+        for total, part in zip(totals, result, strict=True):
+            total += part
+    return totals

@@ -1,0 +1,88 @@
+"""Rows that can be read in any order: what the host's and the devices' arrays have in common."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxlogreg.data.meter import Meter
+from jaxlogreg.data.rows import BlockFunction, Cost, NotFiniteError, Rows
+from jaxlogreg.data.sampling import Lottery, Sample, spread_evenly
+from jaxlogreg.maths.arrays import Array, namespace
+from jaxlogreg.maths.sums import Block
+
+# A class with less than this part of an even share is rare, and is sampled more often.
+_RARE = 0.2
+
+
+class ResidentRows(Rows):
+    """Labels, weights and offsets are NumPy arrays; X is whatever the subclass reads."""
+
+    def __init__(self, block: Block, classes: int = 2, meter: Meter | None = None) -> None:
+        self.block, self.meter = block, meter or Meter()
+        (self.n, self.width), self.dtype = block.X.shape, block.X.dtype
+        self.class_totals = class_totals(block, classes)
+
+    @abstractmethod
+    def map(self, function: BlockFunction, *args: Any, cost: Cost) -> Array:
+        """`function(block, *args)` for all blocks, joined along the last axis on the host."""
+
+    @abstractmethod
+    def take(self, indices: Array) -> Block:
+        """A copy of some rows, on the host."""
+
+    def pilot(self, size: int, rng: np.random.Generator) -> Sample:
+        if size >= self.n:
+            return Sample(self.block._replace(X=np.asarray(self.block.X)), None)
+        shares = self.class_totals / self.class_totals.sum()
+        if self.block.weight is None and shares.min() * len(shares) > _RARE:
+            indices = spread_evenly(self.n, size, self._run(), rng)
+            return Sample(self.take(indices), np.full(len(indices), len(indices) / self.n))
+        scores = (1 / shares).astype(np.float32)[self.block.y.astype(np.intp)]
+        if self.block.weight is not None:
+            scores *= self.block.weight
+        return self._by_lottery(scores[None], Lottery([size], rng))
+
+    def draw(
+        self,
+        sizes: Sequence[int],
+        rng: np.random.Generator,
+        score: BlockFunction,
+        *args: Any,
+        cost: Cost,
+    ) -> Sample:
+        return self._by_lottery(self.map(score, *args, cost=cost), Lottery(sizes, rng))
+
+    def require_finite(self) -> None:
+        rows = np.flatnonzero(~self.map(_all_finite, cost=Cost()))
+        if len(rows):
+            values = self.take(rows[:1]).X[0].astype(np.float64)
+            column = int(np.flatnonzero(~np.isfinite(values))[0])
+            raise NotFiniteError(int(rows[0]), column, values[column])
+
+    def _run(self) -> int:
+        """How many neighbouring rows cost no more to fetch than one."""
+        return 1
+
+    def _by_lottery(self, scores: Array, lottery: Lottery) -> Sample:
+        if not np.isfinite(scores.max()):
+            self.require_finite()
+            scores = np.nan_to_num(scores, nan=1e30, posinf=1e30)
+        winners = lottery.winners(scores, lottery.tickets(self.n))
+        scores = scores[:, winners]
+        return Sample(self.take(winners), lottery.chances(scores), scores)
+
+
+def class_totals(block: Block, classes: int) -> Array:
+    """The summed weight of each class."""
+    if block.y is None:
+        return None
+    if block.weight is None and classes == 2:
+        positives = np.count_nonzero(block.y)
+        return np.array([len(block.y) - positives, positives], np.float64)
+    return np.bincount(block.y, block.weight, classes).astype(np.float64)
+
+
+def _all_finite(block: Block) -> Array:
+    return namespace(block.X).isfinite(block.X).all(1)

@@ -1,0 +1,92 @@
+"""What the layers above may ask of a data set."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxlogreg.data.meter import Meter
+from jaxlogreg.data.sampling import Sample
+from jaxlogreg.maths.arrays import Array
+from jaxlogreg.maths.sums import Block
+
+BlockFunction = Callable[..., Any]
+
+
+class Cost(NamedTuple):
+    """What a block function needs, so that blocks can be sized for it."""
+
+    values_per_row: int = 1  # logits, or the like, held for each row
+    least_rows: int = 1  # fewer, and adding up the blocks' results outweighs making them
+
+
+class NotFiniteError(ValueError):
+    """X holds a NaN or an infinity."""
+
+    def __init__(self, row: int, column: object, value: float) -> None:
+        super().__init__(
+            f"X holds {value} in row {row}, column {column!r} (rows count from 0). "
+            "Drop such rows, or fill in the values."
+        )
+        self.row, self.column, self.value = row, column, value
+
+    def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
+        return type(self), (self.row, self.column, self.value)
+
+
+class Rows(ABC):
+    """A data set, whose labels are class indices."""
+
+    n: int
+    width: int
+    dtype: np.dtype  # of X as it is stored
+    class_totals: Array  # the summed weight of each class
+    meter: Meter
+
+    @abstractmethod
+    def sum(self, function: BlockFunction, *args: Any, cost: Cost) -> tuple[Array, ...]:
+        """`function(block, *args)`, a tuple of arrays, summed over all blocks in float64.
+
+        The function must work on NumPy and on JAX arrays.
+        """
+
+    @abstractmethod
+    def pilot(self, size: int, rng: np.random.Generator) -> Sample:
+        """About `size` rows, chosen without a pass, among which every class has its say."""
+
+    @abstractmethod
+    def draw(
+        self,
+        sizes: Sequence[int],
+        rng: np.random.Generator,
+        score: BlockFunction,
+        *args: Any,
+        cost: Cost,
+    ) -> Sample:
+        """Rows drawn in one pass, by a `Lottery` over the scores `score(block, *args)`."""
+
+    @abstractmethod
+    def shuffled(self, batch_size: int, rng: np.random.Generator) -> Iterator[tuple[Block, Array]]:
+        """One epoch: blocks of one shape, each with the order in which to visit its rows.
+
+        Every order but the last holds a whole number of batches.
+        """
+
+    @abstractmethod
+    def require_finite(self) -> None:
+        """Raise `NotFiniteError` for the first such entry. Worth a pass once a sum has shown one."""
+
+    def nearby(self) -> "Rows":
+        """The same rows, where occasional work on them is cheapest."""
+        return self
+
+
+def arithmetic_for(storage: np.dtype) -> np.dtype:
+    """float32 if it holds every stored value exactly, else float64."""
+    return np.dtype(np.float32 if storage == np.float32 or storage.itemsize < 4 else np.float64)
+
+
+def rounding_of(storage: np.dtype) -> float:
+    """The relative error that stored values may carry from the arithmetic that made them."""
+    return float(np.finfo(np.float32 if storage == np.float32 else np.float64).eps)

@@ -1,0 +1,68 @@
+"""Samples of rows, reweighted so that their sums estimate the sums over all rows."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxlogreg.maths.arrays import Array
+from jaxlogreg.maths.sums import Block
+
+
+class Sample(NamedTuple):
+    """Rows on the host, with the weights that they had, and each one's chance of being drawn."""
+
+    block: Block
+    chance: Array  # None if these are all the rows
+    scores: Array = None
+
+    def reweighted(self) -> Block:
+        """The rows, each standing for 1 / chance rows like it."""
+        if self.chance is None:
+            return self.block
+        weight = 1 / self.chance if self.block.weight is None else self.block.weight / self.chance
+        return self.block._replace(weight=None if np.ptp(weight) == 0 else weight / weight.mean())
+
+
+def spread_evenly(n: int, size: int, run: int, rng: np.random.Generator) -> Array:
+    """About `size` sorted row indices: a run of rows from each of equal stretches of the data."""
+    edges = np.linspace(0, n, max(size // run, 1) + 1).astype(np.int64)
+    starts = edges[:-1] + (rng.random(len(edges) - 1) * (np.diff(edges) - run + 1)).astype(np.int64)
+    return (starts[:, None] + np.arange(run)).ravel()
+
+
+class Lottery:
+    """Priority sampling (Duffield, Lund and Thorup): a row is drawn if score > bar * its ticket.
+
+    Tickets are uniform on (0, 1], so a row's chance is min(1, score / bar). Each row has several
+    scores, each with its own bar, set so that it draws about its own number of rows; one kind of
+    row can then never crowd out another. Bars only rise, so rows may be offered in parts.
+    """
+
+    def __init__(self, sizes: Sequence[int], rng: np.random.Generator) -> None:
+        self._sizes, self._rng = sizes, rng
+        self._bars = np.zeros((len(sizes), 1), np.float32)
+
+    def tickets(self, n: int) -> Array:
+        return 1 - self._rng.random(n, np.float32)
+
+    def winners(self, scores: Array, tickets: Array) -> Array:
+        """The indices of the rows that are drawn, given scores of shape (kinds, rows)."""
+        priorities = scores / tickets
+        for bar, size, priority in zip(self._bars, self._sizes, priorities, strict=True):
+            if np.count_nonzero(priority > bar) > size:
+                step = max(size // 1000, 1)  # a quantile needs no more rows above it than this
+                bar[:] = np.maximum(
+                    bar, np.partition(priority[::step], -size // step)[-size // step]
+                )
+        return np.flatnonzero((priorities > self._bars).any(0))
+
+    def chances(self, scores: Array) -> Array:
+        ratios = np.where(scores > 0, scores / self._bars, 0)
+        return np.minimum(ratios.max(0), 1).astype(np.float64)
+
+
+def join(blocks: Sequence[Block]) -> Block:
+    """The rows of several blocks on the host, one after another."""
+    fields = zip(*blocks, strict=True)
+    return Block(*(None if parts[0] is None else np.concatenate(parts) for parts in fields))

@@ -1,0 +1,72 @@
+"""An epoch over rows on the host, in buffers that compiled code can read without a copy.
+
+Fetching single rows at random is bound by the memory's latency. So a buffer is filled with short
+runs of rows, one from each of equal stretches of the data, and is shuffled while it is in cache.
+Every buffer thus spans the whole data set, however that is sorted.
+"""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+import numpy as np
+
+from jaxlogreg.maths.arrays import Array
+from jaxlogreg.maths.sums import Block
+
+Item = TypeVar("Item")
+
+_BUFFER_BYTES = 8 * 2**20
+_RUN = 16  # rows; a cache line's worth of each column of a column-major array
+_ALIGNMENT = 64  # bytes; JAX shares a NumPy buffer only if it starts on such a boundary
+
+
+def buffer_rows(row_bytes: int, batch_size: int) -> int:
+    """The rows of one buffer: a whole number of batches."""
+    return batch_size * max(_BUFFER_BYTES // (max(row_bytes, 64) * batch_size), 1)
+
+
+def shuffled_buffers(
+    data: Block, batch_size: int, rng: np.random.Generator
+) -> Iterator[tuple[Block, Array]]:
+    """Buffers of one shape, each with the order of its rows; it is valid until the next is asked for."""
+    n, width = data.X.shape
+    size = buffer_rows(width * data.X.itemsize, batch_size)
+    buffers = -(-n // size)
+    stretches = -(-n // (_RUN * buffers))
+    runs = rng.permuted(np.arange(stretches * buffers).reshape(stretches, buffers), axis=1).T
+    # One buffer is being read, one is waiting, and one is being filled.
+    spares = [_empty_like(data, size) for _ in range(min(buffers, 3))]
+
+    def filled() -> Iterator[tuple[Block, Array]]:
+        rows = (runs.reshape(-1, 1) * _RUN + np.arange(_RUN)).ravel()
+        rows = rows[rows < n]
+        for number in range(buffers):
+            buffer, indices = spares[number % len(spares)], rows[number * size :][:size]
+            for source, target in zip(data, buffer, strict=True):
+                if source is not None and source.flags.c_contiguous:
+                    np.take(source, indices, 0, out=target[: len(indices)], mode="clip")
+                elif source is not None:
+                    target[: len(indices)] = source[indices]
+            yield buffer, rng.permutation(len(indices))
+
+    return one_ahead(filled())
+
+
+def one_ahead(items: Iterator[Item]) -> Iterator[Item]:
+    """The same items, each made in another thread while the one before it is in use."""
+    with ThreadPoolExecutor(1) as thread:
+        pending = thread.submit(next, items, None)
+        while (item := pending.result()) is not None:
+            pending = thread.submit(next, items, None)
+            yield item
+
+
+def _empty_like(data: Block, rows: int) -> Block:
+    def aligned(field: Array) -> Array:
+        count = rows * field[:1].nbytes
+        raw = np.zeros(count + _ALIGNMENT, np.uint8)
+        start = -raw.ctypes.data % _ALIGNMENT
+        return raw[start : start + count].view(field.dtype).reshape(rows, *field.shape[1:])
+
+    return Block(*(None if field is None else aligned(field) for field in data))

@@ -1,0 +1,104 @@
+"""The user's X as a matrix, without a copy wherever that can be done."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxlogreg.data.rows import NotFiniteError
+from jaxlogreg.maths.arrays import Array
+
+Names = tuple[Any, ...] | None
+
+
+def read_features(X: Any, wanted: Names = None) -> tuple[Array, Names]:
+    """The matrix, and its column names if it has any. A frame is matched to the names `wanted`."""
+    names = None
+    if hasattr(X, "columns") and hasattr(X, "dtypes"):
+        names = tuple(X.columns)
+        if repeated := [name for name, count in Counter(names).items() if count > 1]:
+            raise ValueError(f"X has several columns named {listed(repeated)}; rename them.")
+        if wanted is not None and names != wanted:
+            if missing := [name for name in wanted if name not in set(names)]:
+                raise ValueError(
+                    f"X lacks columns that the model was fitted on: {listed(missing)}."
+                )
+            X, names = X[list(wanted)], wanted
+        X = _from_frame(X, names)
+    elif np.ma.isMaskedArray(X) and np.ma.is_masked(X):
+        X = X.astype(float).filled(np.nan)
+    elif not isinstance(X, jax.Array):
+        try:
+            X = np.asarray(X)
+        except ValueError:
+            raise ValueError("X must be a table: its rows differ in length.") from None
+    if X.ndim != 2:
+        hint = " For one column use X.reshape(-1, 1); for one row, X.reshape(1, -1)." * (
+            X.ndim == 1
+        )
+        raise ValueError(f"X must have shape (rows, columns), not {X.shape}.{hint}")
+    return _numeric(X, names), names
+
+
+@contextmanager
+def naming(names: Names) -> Iterator[None]:
+    """Have errors from the layers below name the column, where it has a name."""
+    try:
+        yield
+    except NotFiniteError as error:
+        column = error.column if names is None else names[error.column]
+        raise NotFiniteError(error.row, column, error.value) from None
+
+
+def listed(items: Sequence[Any], most: int = 12) -> str:
+    """Quoted, so that a name cannot pass for part of the message or act on a terminal."""
+    shown = ", ".join(
+        repr(item.item() if isinstance(item, np.generic) else item) for item in items[:most]
+    )
+    return shown + (f" and {len(items) - most} more" if len(items) > most else "")
+
+
+def _from_frame(frame: Any, names: tuple[Any, ...]) -> Array:
+    kinds = set(frame.dtypes)
+    if not hasattr(frame, "iloc"):  # polars
+        numeric = {kind: kind.is_numeric() or str(kind) == "Boolean" for kind in kinds}
+    else:
+        numeric = {kind: kind.kind in "biuf" or str(kind) == "object" for kind in kinds}
+    for name, kind in zip(names, frame.dtypes, strict=True):
+        if not numeric[kind]:
+            raise ValueError(
+                f"Column {name!r} of X holds {kind}, not numbers. Encode it first, for example "
+                "with pandas.get_dummies."
+            )
+    plain = all(isinstance(kind, np.dtype) for kind in kinds)
+    if not hasattr(frame, "iloc") or (plain and len(kinds) == 1):
+        return frame.to_numpy()
+    if np.dtype(object) in kinds:
+        return frame.to_numpy(object, na_value=np.nan)
+    return frame.to_numpy(
+        np.result_type(np.float32, *kinds) if plain else np.float64, na_value=np.nan
+    )
+
+
+def _numeric(X: Array, names: Names) -> Array:
+    if X.dtype.kind in "biuf" or X.dtype == jnp.bfloat16:
+        return X if X.dtype.isnative and X.dtype.itemsize <= 8 else X.astype(np.float64)
+    if X.dtype.kind != "O":
+        kind = "text" if X.dtype.kind in "SUT" else X.dtype
+        raise ValueError(f"X must hold real numbers, not {kind}.")
+    try:
+        return X.astype(np.float64)
+    except (TypeError, ValueError):
+        for (row, column), value in np.ndenumerate(X):
+            try:
+                np.float64(value).item()
+            except (TypeError, ValueError):
+                raise ValueError(
+                    f"X holds {value!r} in row {row}, column {names[column] if names else column!r}, "
+                    "which is not a number. Encode text first, for example with pandas.get_dummies."
+                ) from None
+        raise

@@ -1,0 +1,151 @@
+"""`fit`: from the user's data and options to a `Model`."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from jaxlogreg.data.threads import own_threads
+from jaxlogreg.fitting.features import listed, naming
+from jaxlogreg.fitting.inputs import require_integer, require_number
+from jaxlogreg.fitting.model import Model
+from jaxlogreg.fitting.problem import Problem, read_problem
+from jaxlogreg.fitting.warnings import warning_for
+from jaxlogreg.maths.arrays import Array
+from jaxlogreg.maths.sums import Params
+from jaxlogreg.objective.objective import Objective
+from jaxlogreg.objective.setup import curvature_for
+from jaxlogreg.solvers.choice import method_for, settings_for
+from jaxlogreg.solvers.driver import Driver, Iterate
+from jaxlogreg.solvers.method import Schedule
+from jaxlogreg.solvers.progress import progress_bar
+
+
+def fit(
+    X: Any,
+    y: Any,
+    *,
+    l2: float = 0.0,
+    sample_weight: Any = None,
+    class_weight: Any = None,
+    offset: Any = None,
+    fit_intercept: bool = True,
+    solver: Any = "auto",
+    tol: float | None = None,
+    max_iter: int | None = None,
+    learning_rate: float | Schedule | None = None,
+    batch_size: int | None = None,
+    precondition: bool = True,
+    seed: int = 0,
+    init: Model | Params | None = None,
+    callback: Callable[[Iterate], object] | None = None,
+) -> Model:
+    """Minimise F = the weighted mean negative log-likelihood + l2 * sum(coef**2).
+
+    Args:
+        X: an array, list or data frame of shape (rows, columns). It is never written to.
+        y: labels of any kind. Of two classes, the greater is the positive one.
+        l2: the penalty, in the units of X's columns. The intercept is never penalised.
+        sample_weight: a weight of 0 or more for each row.
+        class_weight: "balanced", or a dict from label to weight.
+        offset: a known term of each row's logit.
+        solver: "auto", "gd", "sgd", or any optax optimizer.
+        tol: the relative gap (F - F*) / F* to reach: 1e-7, or 1e-3 with minibatches. With 0,
+            exactly `max_iter` iterations run.
+        max_iter: the most iterations; with minibatches, epochs.
+        learning_rate: for "gd" and "sgd", a number or a schedule `t -> rate`, which gives plain
+            steps. Without it the rate is derived from the data, and momentum is used.
+        batch_size: for "sgd" and optax.
+        precondition: whether first-order solvers step as if columns were standardised.
+        seed: for shuffling and sampling.
+        init: a `Model` or `Params` to start from.
+        callback: called with each `Iterate`; it stops the fit by returning True.
+
+    >>> model = fit([[0], [0], [0], [1], [1], [1]], ["no", "no", "yes", "no", "yes", "yes"])
+    >>> model.status, model.coef.round(4).tolist()
+    ('converged', [1.3863])
+    """
+    l2 = require_number("l2", l2)
+    if not (learning_rate is None or callable(learning_rate)):
+        learning_rate = require_number("learning_rate", learning_rate, positive=True)
+    if not (callback is None or callable(callback)):
+        raise ValueError(f"callback must be a function of one iterate, not {callback!r}.")
+    sampling, shuffling = np.random.default_rng(require_integer("seed", seed, least=0)).spawn(2)
+    problem = read_problem(X, y, sample_weight, offset, class_weight, compiled=solver != "auto")
+    settings = settings_for(
+        solver,
+        problem.rows.n,
+        tol=None if tol is None else require_number("tol", tol),
+        max_iter=None if max_iter is None else require_integer("max_iter", max_iter, least=0),
+        learning_rate=learning_rate,
+        batch_size=None
+        if batch_size is None
+        else require_integer("batch_size", batch_size, least=1),
+        precondition=precondition,
+    )
+
+    def watch(iterate: Iterate) -> bool:
+        show(iterate)
+        return callback is not None and bool(callback(iterate))
+
+    # Overflow is expected of a trial step, and is dealt with where its result is used.
+    with (
+        own_threads(),
+        naming(problem.names),
+        np.errstate(all="ignore"),
+        progress_bar(settings) as show,
+    ):
+        curvature = curvature_for(
+            problem.rows, l2=l2, fit_intercept=bool(fit_intercept), rng=sampling
+        )
+        theta = None if init is None else _warm_start(init, problem, curvature.objective)
+        method = method_for(solver, curvature, settings, shuffling)
+        outcome = Driver(method, curvature, settings).run(theta, watch)
+
+    columns = outcome.separation.columns if outcome.separation else []
+    model = Model(
+        coef=outcome.last.params.coef,
+        intercept=outcome.last.params.intercept[()],
+        classes=problem.classes,
+        status=outcome.status,
+        gap=outcome.last.gap,
+        iterations=outcome.last.iteration,
+        passes=problem.rows.meter.passes,
+        history=outcome.history,
+        feature_names=problem.names,
+        separating_columns=tuple(problem.names[j] if problem.names else j for j in columns),
+        l2=l2,
+        fit_intercept=bool(fit_intercept),
+        has_offset=problem.has_offset,
+        has_weights=problem.has_weights,
+    )
+    if settings.tol and (
+        warning := warning_for(model, outcome, settings, first_order=not method.second_order)
+    ):
+        warnings.warn(warning, stacklevel=2)
+    return model
+
+
+def _warm_start(init: Any, problem: Problem, objective: Objective) -> Array:
+    if isinstance(init, Model):
+        if init.classes.tolist() != problem.classes.tolist():
+            raise ValueError(
+                f"init has the classes {listed(init.classes)}, but y has {listed(problem.classes)}."
+            )
+        coef, old, new = init.coef, init.feature_names, problem.names
+        if old and new and set(old) == set(new):
+            coef = coef[..., [old.index(name) for name in new]]
+        init = Params(coef, init.intercept)
+    if not (isinstance(init, tuple) and len(init) == 2):
+        raise ValueError(
+            f"init must be a Model or Params(coef, intercept), not {type(init).__name__}."
+        )
+    params = Params(*(np.asarray(part, np.float64) for part in init))
+    *classes, side = objective.shape
+    expected, found = [(*classes, side - 1), (*classes,)], [part.shape for part in params]
+    if found != expected:
+        raise ValueError(f"init's coef and intercept must have the shapes {expected}, not {found}.")
+    if not all(np.isfinite(part).all() for part in params):
+        raise ValueError("init holds a NaN or an infinity.")
+    return objective.centred(objective.from_params(params))

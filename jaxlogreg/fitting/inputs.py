@@ -1,0 +1,74 @@
+"""Checks on everything that goes with X: labels, weights, offsets and options."""
+
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from jaxlogreg.maths.arrays import Array
+
+
+def require_same_index(**tables: Any) -> None:
+    """Rows are paired by position, which is not what a pandas user means if the indexes differ."""
+    indexed = [(name, table.index) for name, table in tables.items() if hasattr(table, "iloc")]
+    for name, index in indexed[1:]:
+        if len(index) == len(indexed[0][1]) and not index.equals(indexed[0][1]):
+            raise ValueError(
+                f"{indexed[0][0]} and {name} have different indexes, so their rows may not match. "
+                f"Align them, or pass {name}.to_numpy() to pair rows by position."
+            )
+
+
+def per_row(name: str, values: Any, shape: tuple[int, ...], dtype: Any = None) -> Array:
+    """`values` as an array of `shape`; a single column counts as a vector."""
+    if np.ma.isMaskedArray(values) and np.ma.is_masked(values):
+        raise ValueError(
+            f"{name} is masked in row {np.argwhere(values.mask)[0, 0]}. Drop such rows."
+        )
+    try:
+        array = np.asarray(values, dtype)
+    except (TypeError, ValueError) as error:
+        raise ValueError(
+            f"{name} cannot be read as an array of {'numbers' if dtype else 'labels'}: {error}"
+        ) from None
+    if array.dtype.kind == "U" and isinstance(values, list | tuple):
+        array = (
+            array
+            if all(isinstance(value, str) for value in np.array(values, object).flat)
+            else np.array(values, object)
+        )
+    if array.shape not in (shape, (*shape, 1)):
+        raise ValueError(
+            f"X has {shape[0]} rows, so {name} must have shape {shape}, not {array.shape}."
+        )
+    return array.reshape(shape)
+
+
+def read_numbers(
+    name: str, values: Any, shape: tuple[int, ...], *, least: float = -np.inf
+) -> Array:
+    """Finite numbers, one for each row; None stays None."""
+    if values is None:
+        return None
+    array = per_row(name, values, shape, np.float64)
+    if not (valid := np.isfinite(array) & (array >= least)).all():
+        where = tuple(np.argwhere(~valid)[0])
+        raise ValueError(
+            f"{name} holds {array[where]} in row {where[0]} (rows count from 0); it must be finite"
+            + (" and not negative." if least == 0 else ".")
+        )
+    return array
+
+
+def require_number(name: str, value: Any, *, positive: bool = False) -> float:
+    number = value.item() if getattr(value, "shape", None) == () else value
+    if not isinstance(number, Real) or not 0 <= float(number) < np.inf or (positive and not number):
+        kind = "above 0" if positive else "of 0 or more"
+        raise ValueError(f"{name} must be a finite number {kind}, not {value!r}.")
+    return float(number)
+
+
+def require_integer(name: str, value: Any, *, least: int) -> int:
+    if not isinstance(value, Integral) or int(value) < least:
+        raise ValueError(f"{name} must be a whole number of {least} or more, not {value!r}.")
+    return int(value)

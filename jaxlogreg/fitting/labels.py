@@ -1,0 +1,94 @@
+"""The user's labels as class indices."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from jaxlogreg.fitting.features import listed
+from jaxlogreg.maths.arrays import Array
+
+MAX_CLASSES = 50_000
+
+
+def find_classes(y: Array, weight: Array = None) -> Array:
+    """The sorted labels that occur, in rows that count."""
+    if y.dtype.kind in "biuf":
+        low, high = y.min(), y.max()
+        _refuse_missing(y, np.isfinite(low) and np.isfinite(high))
+        if weight is None and np.count_nonzero(y == low) + np.count_nonzero(y == high) >= len(y):
+            return np.unique([low, high])  # two classes, found without sorting
+    counted = y if weight is None else y[weight > 0]
+    if y.dtype.kind != "O":
+        return np.unique(counted)
+    found = set(counted.tolist())
+    _refuse_missing(y, not any(map(_is_missing, found)))
+    try:
+        return np.array(sorted(found), dtype=object)
+    except TypeError:
+        raise ValueError(
+            f"y mixes kinds of label that cannot be ordered: {listed(list(found))}."
+        ) from None
+
+
+def check_classes(classes: Array) -> None:
+    if len(classes) < 2:
+        raise ValueError(
+            f"y has only one class, {listed(classes)}, among the rows with weight; a fit needs two."
+        )
+    if len(classes) > 2 and all(isinstance(label, float | np.floating | int) for label in classes):
+        if fractions := [label for label in classes if label != int(label)]:
+            raise ValueError(
+                f"y looks continuous: it has {len(classes)} values, such as {listed(fractions[:3])}. "
+                "Logistic regression needs class labels."
+            )
+    if len(classes) > MAX_CLASSES:
+        raise ValueError(
+            f"y has {len(classes)} classes, and the limit is {MAX_CLASSES}. Is it an identifier?"
+        )
+
+
+def encode(y: Array, classes: Array) -> Array:
+    """Each label's index in `classes`; any index for a label that is not there."""
+    if len(classes) == 2:
+        return y == classes[1]
+    if y.dtype.kind == "O":
+        index = {label: k for k, label in enumerate(classes)}
+        return np.fromiter((index.get(label, 0) for label in y), np.int32, len(y))
+    return np.minimum(np.searchsorted(classes, y), len(classes) - 1).astype(np.int32)
+
+
+def class_weights(class_weight: Any, classes: Array, totals: Array) -> Array:
+    """A weight for each class, given the total weight that each has so far."""
+    if isinstance(class_weight, str) and class_weight == "balanced":
+        return totals.sum() / (len(classes) * totals)
+    if not isinstance(class_weight, Mapping):
+        raise ValueError(
+            f'class_weight must be "balanced" or a dict by label, not {class_weight!r}.'
+        )
+    labels = classes.tolist()
+    if unknown := [label for label in class_weight if label not in labels]:
+        raise ValueError(
+            f"class_weight names {listed(unknown)}, but y's classes are {listed(labels)}."
+        )
+    weights = np.array([class_weight.get(label, 1) for label in labels], np.float64)
+    if not ((weights > 0) & (weights < np.inf)).all():
+        raise ValueError(f"class_weight must be positive and finite, not {class_weight!r}.")
+    return weights
+
+
+def _is_missing(label: Any) -> bool:
+    same = label == label  # NaN is not, and pandas's NA does not know
+    return label is None or not isinstance(same, bool | np.bool_) or not same
+
+
+def _refuse_missing(y: Array, all_present: bool) -> None:
+    if not all_present:
+        row = int(
+            np.argmax(
+                [_is_missing(label) for label in y] if y.dtype.kind == "O" else ~np.isfinite(y)
+            )
+        )
+        raise ValueError(
+            f"y holds {y[row]} in row {row} (rows count from 0). Drop rows that have no label."
+        )

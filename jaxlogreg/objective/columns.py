@@ -1,0 +1,44 @@
+"""The rough centre and spread of each column, from a few rows."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxlogreg.data.rows import arithmetic_for
+from jaxlogreg.maths.arrays import Array
+from jaxlogreg.maths.sums import Block
+
+ROWS = 512  # enough to tell a column's order of magnitude
+_LARGEST = 1e140  # squares of values, and of their inverses, must stay well within float64
+
+
+class Columns(NamedTuple):
+    shift: Array  # subtracted from X inside each block; zero for most columns
+    spread: Array  # the standard deviation; 1 for a column that looks constant
+    size: Array  # the root mean square, after the shift
+
+
+def describe(block: Block, *, centre: bool) -> Columns:
+    """Describe the columns, and with `centre` shift those whose mean would swamp their spread."""
+    counted = np.arange(len(block.y)) if block.weight is None else np.flatnonzero(block.weight)
+    block = block.select(counted[:: -(-len(counted) // ROWS)])
+    weight = np.ones(len(block.y)) if block.weight is None else block.weight
+    weight = weight / weight.sum()
+    # Measured from the first row, a constant column has a mean that is exact and a spread of zero.
+    first = block.X[0].astype(np.float64)
+    X = block.X - first
+    mean = weight @ X
+    reach = np.abs(X).max(0) + np.abs(first)
+    for column in np.flatnonzero(((reach > _LARGEST) | (reach < 1 / _LARGEST)) & (reach > 0)):
+        if np.isfinite(reach[column]):
+            raise ValueError(
+                f"Column {column} of X has values of about {reach[column]:.0e}. Rescale it to lie "
+                f"between {1 / _LARGEST:.0e} and {_LARGEST:.0e}."
+            )
+    spread = np.sqrt(weight @ (X - mean) ** 2)
+    mean += first
+    # A shift costs a copy of each block, so it waits until a fifth of the digits are at stake.
+    dtype = arithmetic_for(block.X.dtype)
+    swamped = np.abs(mean) * float(np.finfo(dtype).eps) ** 0.2 > spread
+    shift = np.where(swamped & centre, mean, 0).astype(dtype).astype(np.float64)
+    return Columns(shift, np.where(spread > 0, spread, 1), np.hypot(spread, mean - shift))

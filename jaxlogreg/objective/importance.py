@@ -1,0 +1,111 @@
+"""Which rows a sample cannot do without.
+
+A row's leverage is its share of the curvature along its own direction, h_i x_i^T H^-1 x_i. Rows
+with rare categories, heavy tails, large weights or a rare class have much of it, and a sample drawn
+in proportion to it has nearly the Hessian of all rows. It is estimated for every row at once from a
+few random directions with covariance H^-1.
+"""
+
+import numpy as np
+
+from jaxlogreg.data.host import HostRows
+from jaxlogreg.data.rows import rounding_of
+from jaxlogreg.data.sampling import Sample
+from jaxlogreg.maths import sums
+from jaxlogreg.maths.arrays import Array, namespace
+from jaxlogreg.maths.sums import Block, Params
+from jaxlogreg.objective.hessian import SMOOTHING, Factor
+from jaxlogreg.objective.objective import Objective, View, unpack
+
+_PROBES = 7  # more give better leverages, and a dearer pass
+_SUSPECTS = 32  # rows whose estimated leverage is worked out exactly
+_CONFIDENT = 0.03  # the least weight of a row that the model is sure of, as a share of F
+_DEFENSIVE = 0.25  # rows drawn by weight alone, in case the scores mislead, per row of the sample
+_EXPOSING = (
+    32  # times the rounding error: a row that a "flat" direction moves by more shows it is not
+)
+
+
+def draw(
+    objective: Objective,
+    theta: Array,
+    value: float,
+    factor: Factor,
+    size: int,
+    rng: np.random.Generator,
+) -> tuple[Sample, bool]:
+    """A sample by importance, and whether it has every row that the flat directions move."""
+    test = np.zeros(theta.shape)
+    if len(factor.flat):
+        errors = rounding_errors(objective, objective.columns.size, objective.dtype)
+        flat = factor.flat.reshape(len(factor.flat), -1)
+        lengths = np.linalg.norm(flat * errors.ravel(), axis=1)
+        test = (rng.standard_normal(len(flat)) / lengths @ flat).reshape(theta.shape)
+        test /= _EXPOSING * np.linalg.norm(test * errors)
+    directions = np.concatenate([theta[None], test[None], _probes(factor, rng)])
+    sample = objective.rows.draw(
+        [size, size // 2, int(_DEFENSIVE * size)],
+        rng,
+        _scores,
+        objective.view(theta),
+        unpack(directions, objective.dtype),
+        np.asarray(_CONFIDENT * min(value, 1), objective.dtype),
+        cost=objective.cost(len(directions) // 3),
+    )
+    return sample, bool((sample.chance[sample.scores[1] > 0] == 1).all())
+
+
+def largest_gamble(
+    sample: Objective, chance: Array, theta: Array, factor: Factor, rng: np.random.Generator
+) -> float:
+    """The most leverage that any row of a sample owes to standing in for rows that were not drawn."""
+    assert isinstance(sample.rows, HostRows)
+    view, share = sample.view(theta), (1 - chance) / sample.total_weight
+    probes = unpack(_probes(factor, rng), sample.dtype)
+    estimates = share * sample.rows.map(_leverages, view, probes, cost=sample.cost(_PROBES))
+    suspects = np.argpartition(estimates, -min(_SUSPECTS, len(share)))[-_SUSPECTS:]
+    exact = _leverages(
+        sample.rows.block.select(suspects), sample.view(theta, float), unpack(factor.basis, float)
+    )
+    return float((share[suspects] * exact).max())
+
+
+def rounding_errors(objective: Objective, size: Array, arithmetic: np.dtype) -> Array:
+    """How far rounding may move a logit, per unit of each entry of theta, for columns of this size."""
+    size = np.append(np.where(size > 0, size, objective.columns.spread), 1)
+    stored = rounding_of(objective.rows.dtype) * np.hypot(
+        size, np.append(objective.columns.shift, 0)
+    )
+    # Flat directions come out of an elimination, so they are not exact to float64's last digits.
+    computed = max(float(np.finfo(arithmetic).eps), 1e-11) * size
+    return np.broadcast_to(np.hypot(stored, computed), objective.shape)
+
+
+def _probes(factor: Factor, rng: np.random.Generator) -> Array:
+    mixtures = rng.standard_normal((_PROBES, len(factor.basis))) / np.sqrt(_PROBES)
+    return np.tensordot(mixtures, factor.basis, 1)
+
+
+def _per_row(values: Array) -> Array:
+    return values.reshape(-1, values.shape[-1]).sum(0)
+
+
+def _leverages(block: Block, view: View, directions: Params) -> Array:
+    block = view.read(block)
+    changes = sums.linear(directions, block)
+    curvature = sums.curvature(view.params, block, SMOOTHING)
+    pushes = sums.family(view.params).residual_change(curvature, changes)
+    return sums.weighted(_per_row(changes * pushes), block)
+
+
+def _scores(block: Block, view: View, directions: Params, floor: Array) -> Array:
+    block, family = view.read(block), sums.family(view.params)
+    z = sums.linear(directions, block)
+    xp = namespace(z)
+    logits = z[0] if block.offset is None else z[0] + block.offset.T
+    # |p - y| is curvature plus squared slope, so the sample also estimates the gradient well.
+    concern = xp.abs(family.loss_and_residual(logits, block.y)[1]) + floor
+    leverage = _per_row(concern * (z[2:] * z[2:]).sum(0))
+    exposed = _per_row((xp.abs(family.margins(z[1], block.y)) > 1).astype(z.dtype))
+    scores = xp.stack([leverage, exposed, xp.ones_like(exposed)])
+    return sums.weighted(scores, block).astype(np.float32)

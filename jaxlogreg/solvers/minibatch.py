@@ -1,0 +1,173 @@
+"""Stochastic gradient descent, and optax's optimizers on minibatches. One step is one epoch."""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxlogreg.maths import sums
+from jaxlogreg.maths.arrays import Array
+from jaxlogreg.maths.steps import minibatch_gradient
+from jaxlogreg.maths.sums import Block, Params
+from jaxlogreg.objective import hessian
+from jaxlogreg.objective.objective import Objective, Point, pack
+from jaxlogreg.solvers import schedule
+from jaxlogreg.solvers.full_batch import FirstOrder
+from jaxlogreg.solvers.method import Settings
+from jaxlogreg.solvers.rules import MOMENTUM, Averaged, Plain, settled_state, with_gradient
+
+# The derived rate keeps rate * trace(H) / batch_size, which sets how far the iterates scatter, at
+# this level at first. Scatter biases their mean, so it is halved after so many updates, and so on.
+_SCATTER = 0.25
+_DECAY_UPDATES = 3_000
+_POWER_ITERATIONS = 6
+
+
+def default_batch_size(rows: int) -> int:
+    return min(max(rows // 64, 16), 256, rows)
+
+
+class _Problem(NamedTuple):
+    """The objective in the method's coordinates, as arguments of compiled code."""
+
+    centre: Array
+    inverse_scale: Array
+    l2: Array
+    inverse_mean_weight: Array
+    has_intercept: Array
+
+
+class Minibatch(FirstOrder):
+    def __init__(
+        self,
+        objective: Objective,
+        settings: Settings,
+        rule: Plain,
+        sample: Objective,
+        rng: np.random.Generator,
+    ) -> None:
+        super().__init__(objective, settings)
+        self._rule, self._sample, self._rng = rule, sample, rng
+        self._batch_size = min(settings.batch_size or 1, objective.rows.n)
+        centre, scale = self._scaling
+        problem = _Problem(
+            centre + objective.columns.shift,
+            1 / scale,
+            objective.l2 / scale**2,
+            objective.rows.n / objective.total_weight,
+            objective.fit_intercept,
+        )
+        self._problem = _Problem(*(np.asarray(part, objective.dtype) for part in problem))
+
+    def start(self, theta: Array | None) -> Point:
+        with self._meter.paused():
+            point = super().start(theta)
+            with jax.enable_x64(True):
+                params = Params(
+                    *(
+                        jnp.asarray(part, self._objective.dtype)
+                        for part in self._scaling.params(point.theta)
+                    )
+                )
+                self._carry = params, settled_state(self._rule, params)
+        return point
+
+    def step(self, point: Point) -> Point | None:
+        derived = self._derived_rate(point.theta) if isinstance(self._rule, Averaged) else None
+        size = self._batch_size
+        for block, order in self._objective.rows.shuffled(size, self._rng):
+            room, count = -(-len(block.y) // size), -(-len(order) // size)
+            rates = schedule.rates(derived or self._settings.learning_rate, self._updates, count)
+            batches = np.full(room * size, -1, np.int64 if len(block.y) >= 2**31 else np.int32)
+            batches[: len(order)] = order
+            self._carry = self._meter.run(
+                _run_batches,
+                self._carry,
+                block,
+                batches.reshape(room, size),
+                np.pad(rates, (0, room - count)),
+                np.asarray(count),
+                self._problem,
+                rule=self._rule,
+            )
+            jax.block_until_ready(self._carry)  # the block's memory is about to be reused
+            self._updates += count
+        with self._meter.paused():
+            result, state = self._meter.run(_end_epoch, *self._carry, rule=self._rule)
+            self._carry = self._carry[0], state
+            return self._evaluate(result)
+
+    def _derived_rate(self, theta: Array) -> float:
+        """The rate that the sample's curvature at theta allows, for stability and for scatter."""
+
+        def bend(direction: Array) -> Array:
+            direction[..., -1] *= self._objective.fit_intercept
+            step = self._scaling.theta(Params(direction[..., :-1], direction[..., -1]))
+            return pack(self._scaling.slope(hessian.times(self._sample, theta, step)))
+
+        probes = self._rng.choice([-1.0, 1.0], (8, *theta.shape))
+        vectors = bend(probes)
+        trace = np.vdot(probes, vectors) / len(probes)
+        vector, largest = vectors[:1], 0.0
+        for _ in range(_POWER_ITERATIONS):
+            vector = bend(vector / max(np.linalg.norm(vector), 1e-300))
+            largest = float(np.linalg.norm(vector))
+        # Far from the optimum rows can be saturated, and the curvature there says too little.
+        floor = 1e-2 * self._objective.rows.class_totals.min() / self._objective.total_weight
+        scatter = _SCATTER / (1 + self._updates / _DECAY_UPDATES)
+        stable = 1 / (1 - MOMENTUM) / max(largest, floor)
+        return float(min(stable, scatter * self._batch_size / max(trace, largest, floor)))
+
+
+@partial(jax.jit, static_argnames="rule")
+def _run_batches(
+    carry: tuple[Params, Any],
+    data: Block,
+    batches: Array,
+    rates: Array,
+    count: Array,
+    problem: _Problem,
+    *,
+    rule: Plain,
+) -> tuple[Params, Any]:
+    """One update for each of the first `count` rows of `batches`: row indices, padded with -1."""
+
+    def update(number: Array, carry: tuple[Params, Any]) -> tuple[Params, Any]:
+        params, state = carry
+        dtype, indices = params.coef.dtype, batches[number]
+        batch = jax.tree.map(
+            lambda field: field.at[jnp.maximum(indices, 0)].get(
+                mode="promise_in_bounds", wrap_negative_indices=False
+            ),
+            data,
+        ).astype(dtype)
+        present = (indices >= 0).astype(dtype)
+        weight = (
+            sums.weighted(present * (len(indices) / present.sum()), batch)
+            * problem.inverse_mean_weight
+        )
+        X = (batch.X - problem.centre[None]) * problem.inverse_scale[None]
+        if batch.weight is not None:
+            X = jnp.where(weight[:, None] > 0, X, 0)
+        batch = batch._replace(X=X, weight=weight)
+
+        def value_and_slope(params: Params) -> tuple[Array, Params]:
+            penalty = jnp.sum(params.coef**2 * jnp.broadcast_to(problem.l2, params.coef.shape))
+            slope = minibatch_gradient(params, batch, problem.l2)
+            value = sums.loss_and_gradient(batch, params)[0] / len(indices) + penalty
+            return value, slope._replace(intercept=slope.intercept * problem.has_intercept)
+
+        slope = value_and_slope(params)[1]
+        params, state = rule.update(
+            params, state, slope, rates[number].astype(dtype), with_gradient(value_and_slope)
+        )
+        return params._replace(intercept=params.intercept * problem.has_intercept), state
+
+    return jax.lax.fori_loop(0, count, update, carry)
+
+
+@partial(jax.jit, static_argnames="rule")
+def _end_epoch(params: Params, state: Any, *, rule: Plain) -> tuple[Params, Any]:
+    return rule.end_epoch(params, state)

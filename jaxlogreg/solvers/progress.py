@@ -1,0 +1,46 @@
+"""A progress bar for long fits, on standard error, and only if that is a terminal."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from math import log
+from time import perf_counter
+from typing import Any
+
+from jaxlogreg.solvers.driver import Iterate
+from jaxlogreg.solvers.method import Settings
+
+DELAY = 1.0  # seconds; a shorter fit shows nothing
+
+
+@contextmanager
+def progress_bar(settings: Settings) -> Iterator[Callable[[Iterate], None]]:
+    """A function to show each iterate to. The bar is erased when the fit ends."""
+    started, bar = perf_counter(), None
+
+    def show(iterate: Iterate) -> None:
+        nonlocal bar
+        if bar is None and perf_counter() - started >= DELAY and sys.stderr and sys.stderr.isatty():
+            bar = stack.enter_context(_new_bar())
+        if bar is not None:
+            text = f"iteration {iterate.iteration}  loss {iterate.objective:.6g}  gap {iterate.gap:.0e}"
+            bar.update(bar.task_ids[0], completed=_fraction(iterate, settings), description=text)
+
+    with ExitStack() as stack:
+        yield show
+
+
+def _fraction(iterate: Iterate, settings: Settings) -> float:
+    """The fit ends at max_iter or at tol, whichever is nearer; the gap falls geometrically."""
+    towards_tol = log(iterate.gap) / log(settings.tol) if 0 < settings.tol < iterate.gap < 1 else 0
+    return max(iterate.iteration / max(settings.max_iter, 1), towards_tol)
+
+
+def _new_bar() -> Any:
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TimeElapsedColumn
+
+    columns = BarColumn(), "{task.description}", TimeElapsedColumn()
+    bar = Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
+    bar.add_task("", total=1)
+    return bar
