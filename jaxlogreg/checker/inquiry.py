@@ -5,11 +5,16 @@ from collections.abc import Iterator
 import numpy as np
 
 from jaxlogreg.checker.findings import write_report
-from jaxlogreg.checker.noise import noise_levels
+from jaxlogreg.checker.noise import HALF, noise_levels
 from jaxlogreg.checker.problem import NEIGHBOUR_DISTANCE, Problem, neighbour
 from jaxlogreg.checker.report import GradientReport
 from jaxlogreg.checker.survey import Point
 from jaxlogreg.checker.verdict import MARGIN, Judgement
+
+# Where directions are inconclusive, this many times the usual number of entries are checked alone.
+EXTRA_ENTRIES = 8
+# A step in f of this share of its value is four times what rounding to bfloat16 can make.
+TALL_STEP = 2.0**-5
 
 
 def examine(
@@ -61,7 +66,20 @@ def _judge(point: Point, rtol: float, max_entries: int) -> Judgement:
                 best = coarser
         elif coarser.verdict != "inconclusive" or not (best.verdict == "pass" or best.corroborated):
             best = coarser
+    if best.verdict == "pass" and _staircase(best):
+        best.verdict = "inconclusive"
+    if best.verdict == "inconclusive" and max_entries < point.x.size <= EXTRA_ENTRIES * max_entries:
+        return _judge(point, rtol, point.x.size)
     return best
+
+
+def _staircase(judgement: Judgement) -> bool:
+    """Whether a sloping f moves in steps too tall for rounding, which may be what was meant."""
+    point, noise = judgement.point, judgement.noise
+    rise = np.abs(point.claimed) @ point.scale
+    return (
+        noise.spacing >= HALF and rise > 0 and noise.level > TALL_STEP * (abs(point.value) + rise)
+    )
 
 
 def _settled(judgement: Judgement) -> bool:

@@ -62,8 +62,8 @@ def _measure(curve: Curve, spacing: float) -> tuple[np.ndarray, np.ndarray]:
     return np.where(level | (near == 0), np.maximum(near, far), near), level
 
 
-def _jump(curve: Curve, spacing: float) -> float:
-    """The size of a discontinuity among the points that `_measure` visits, if there is one.
+def _jump(curve: Curve, spacing: float, least: float) -> float:
+    """The size of a discontinuity among the points that `_measure` visits, if over `least`.
 
     Zooming in on the largest second difference shrinks it where the curve is continuous.
     """
@@ -74,8 +74,8 @@ def _jump(curve: Curve, spacing: float) -> float:
         return value if abs(value := curve(t)) <= limit else np.nan
 
     step = WIDER * spacing * 8
-    centre, bend = 2 * step, 0.0
-    while step > DOUBLE * max(1.0, spacing) / 4:
+    centre, bend = 2 * step, np.inf
+    while bend > least and step > DOUBLE * max(1.0, spacing) / 4:
         bend, centre = max(
             (np.nan_to_num(abs(near(t - step) - 2 * near(t) + near(t + step)), posinf=0), t)
             for t in (centre - step, centre, centre + step)
@@ -87,7 +87,8 @@ def _jump(curve: Curve, spacing: float) -> float:
 def _rounded(curve: Curve, spacing: float, weights: np.ndarray) -> bool:
     """Whether outputs, weighted to a scatter of 1, owe it to jumps rather than a smooth ripple."""
     return (
-        bool(weights.any()) and _jump(lambda t: np.sum(curve(t) * weights), spacing) > SMALLEST_JUMP
+        bool(weights.any())
+        and _jump(lambda t: np.sum(curve(t) * weights), spacing, SMALLEST_JUMP) > SMALLEST_JUMP
     )
 
 
@@ -107,7 +108,7 @@ def noise_levels(curves: list[Curve], floor: float) -> Iterator[Noise]:
         # plateau is as likely to be the function's own shape.
         level &= spacing <= HALF and scatter > PLATEAU * (known or 0.0)
         trusted = level or (known is None and spacing == DOUBLE)
-        scatter = scatter if trusted else np.array(_jump(curve, spacing))
+        scatter = scatter if trusted else np.array(_jump(curve, spacing, PLATEAU * (known or 0.0)))
         if known is None:
             known = max(floor, float(scatter))
             yield Noise(known, spacing)
@@ -132,7 +133,7 @@ def output_noise(curve: Curve, coarse: bool) -> np.ndarray:
         if not wanted.any():
             break
         scatter, level = _measure(curve, spacing)
-        raised = wanted & (level | flat) & (scatter > noise)
+        raised = wanted & (level | flat) & (scatter > 2 * noise)
         if _rounded(curve, spacing, np.where(raised, 1 / scatter, 0)):
             noise = np.where(raised, scatter, noise)
         flat &= ~level

@@ -5,10 +5,9 @@ bfloat16 check into a float64 one, and separates a wrong formula from rounding.
 """
 
 import contextlib
-import itertools
 import os
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import jax
@@ -41,6 +40,32 @@ def _attempt(function: Function, x: np.ndarray, *, wide: bool = False) -> Any:
     with contextlib.suppress(Exception), jax.enable_x64(wide or jax.enable_x64.value):
         return function(x)
     return None
+
+
+def _trace(function: Function, x: np.ndarray) -> jax.stages.Traced:
+    """Trace a function in a way that leaves nothing behind once the result is dropped.
+
+    While a trace lives, JAX reuses its conversion of every NumPy array that the function closes
+    over, with or without 64-bit types, and a float64 copy breaks the user's own float32 calls. So
+    no `jit` is kept, only compiled code; and no error may cross one, which would leak its trace.
+    """
+    failed = False
+
+    def guarded(x: jax.Array) -> Any:
+        nonlocal failed
+        with contextlib.suppress(Exception):
+            return function(x)
+        failed = True
+        return x
+
+    traced = jax.jit(guarded).trace(x)
+    if failed:
+        raise TypeError("JAX cannot trace the function")
+    return traced
+
+
+def _compile(function: Function, x: np.ndarray) -> Function:
+    return _trace(function, x).lower().compile()
 
 
 def _overrides(jaxpr: Any) -> Iterator[str]:
@@ -100,27 +125,33 @@ class Problem:
         self._choose_evaluation(_number(value))
         wide_gradient = self.gradient(self.x, wide=self.wide)
         self.wide_gradient = self.wide and bool(np.isfinite(wide_gradient).all())
-        traced = _attempt(jax.make_jaxpr(self._traceable), self.x, wide=self.wide)
+        trace = partial(_trace, partial(self._scalar, wide=self.wide))
+        traced = _attempt(trace, self.x, wide=self.wide)
         # What cannot be traced whole cannot be searched, so it may hold anything.
-        self.overrides = {"Python control flow"} if traced is None else set(_overrides(traced))
-        derivative = jax.grad(self._traceable)
-        self._derivatives: list[Function] = [jax.jit(derivative), derivative]
+        self.overrides = set(_overrides(traced.jaxpr)) if traced else {"Python control flow"}
 
     def _call(self, x: Any, *, wide: bool) -> Any:
         return self._f(self.layout.unflatten(x, wide=wide))
 
-    def _traceable(self, x: Any) -> Any:
-        return jax.numpy.reshape(self._call(x, wide=self.wide), ())
+    def _scalar(self, x: Any, *, wide: bool) -> Any:
+        return jax.numpy.reshape(self._call(x, wide=wide), ())
+
+    def _candidates(self, build: Callable[[bool], Function]) -> Iterator[tuple[Function, bool]]:
+        """Ways to run `build(wide)`, best first: float64 before narrow, compiled before eager."""
+        for wide in (True, False):
+            function = build(wide)
+            compiled = self._repeatable and _attempt(partial(_compile, function), self.x, wide=wide)
+            if compiled:
+                yield compiled, wide
+            yield function, wide
 
     def _choose_evaluation(self, expected: float) -> None:
-        """Prefer float64 to the user's dtypes, and compiled code to eager, if f stays the same.
+        """Take the best way to run f under which it stays the same function.
 
         It may not: with 64-bit types, `jax.random` draws other numbers from the same key.
         """
-        for wide, compiled in itertools.product((True, False), (self._repeatable, False)):
-            eager = partial(self._call, wide=wide)
-            self.wide = wide
-            self._evaluate: Function = jax.jit(eager) if compiled else eager
+        for function, wide in self._candidates(lambda wide: partial(self._call, wide=wide)):
+            self._evaluate, self.wide = function, wide
             found = _attempt(self._evaluate, self.x, wide=wide)
             self.value_epsilon = epsilon(found)
             if found is None:
@@ -145,10 +176,18 @@ class Problem:
         found = _attempt(call, x, wide=wide)
         return np.full_like(x, np.nan) if found is None else found
 
+    @cached_property
+    def _derivative(self) -> tuple[Function, bool] | None:
+        candidates = self._candidates(lambda wide: jax.grad(partial(self._scalar, wide=wide)))
+        for function, wide in candidates if self._repeatable else []:
+            if wide <= self.wide and _attempt(function, self.x, wide=wide) is not None:
+                return function, wide
+        return None
+
     def autodiff(self, x: np.ndarray) -> np.ndarray | None:
         """`jax.grad` of f at `x`; None where JAX cannot differentiate it."""
-        for function in self._derivatives if self._repeatable else []:
-            found = _attempt(function, x, wide=self.wide)
-            if found is not None:
-                return np.asarray(found, np.float64)
-        return None
+        if self._derivative is None:
+            return None
+        function, wide = self._derivative
+        found = _attempt(function, x, wide=wide)
+        return np.full_like(x, np.nan) if found is None else np.asarray(found, np.float64)

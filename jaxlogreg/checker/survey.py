@@ -24,6 +24,8 @@ MAX_BISECTIONS = 3
 SUSPECTS = 6
 # Entries typically this many times smaller than their unit cost a second search for noise.
 TINY = 16.0
+# A constant that was summed in float32 is off by a few roundings. More would excuse real errors.
+ROUNDINGS = 4
 
 
 class Line(NamedTuple):
@@ -64,19 +66,23 @@ class Point:
         return self.problem.autodiff(self.x)
 
     def sensitivity(self) -> np.ndarray:
-        """How far the gradient moves when the point moves by a float32 rounding.
+        """How far the gradient moves when the point moves by a few float32 roundings.
 
         That is also about the effect of rounding its constants, where its terms cancel. A tangent
         overstates it beside a pole or a kink, and a long secant where it grows fast.
         """
         rounding = float(np.finfo(np.float32).eps)
 
-        def rate(distance: float) -> np.ndarray:
+        def rate(gradient: Function, distance: float) -> np.ndarray:
             signs = self.rng.choice([-1.0, 1.0], (3, self.x.size))
-            moved = [self.problem.gradient(self.x + distance * self.scale * s) for s in signs]
-            return np.fmax.reduce(np.abs(moved - self.claimed)) / distance
+            moved = np.array([gradient(self.x + distance * self.probes[-1] * s) for s in signs])
+            return np.fmax.reduce(np.abs(moved - gradient(self.x))) / distance
 
-        return rounding * np.nan_to_num(np.minimum(rate(rounding), rate(NEIGHBOUR_DISTANCE)))
+        gradient: Function = self.problem.gradient
+        if self.autodiff is not None and not rate(gradient, NEIGHBOUR_DISTANCE).any():
+            gradient = self.problem.autodiff  # for a gradient computed beforehand
+        rates = np.minimum(rate(gradient, rounding), rate(gradient, NEIGHBOUR_DISTANCE))
+        return ROUNDINGS * rounding * np.nan_to_num(rates)
 
     def curve(
         self, entries: np.ndarray | slice, weights: np.ndarray, gradient: Function | None = None

@@ -91,14 +91,12 @@ class Judgement:
         """The largest relative error that one entry on the line could have, as far as measured."""
         gap, size = self._gap(line, gradient), line.slope.size / len(line.entries)
         if len(line.entries) > 1:
-            # A gap that is really there may belong to the smallest entry.
-            typical = np.median if gap <= line.slope.error else np.min
-            size = max(size, typical(np.abs(gradient[line.entries] * line.weights)))
+            size = max(size, np.abs(gradient[line.entries] * line.weights).min())
         return np.float64(gap + line.slope.error) / size
 
     def refutes(self, line: Line, gradient: np.ndarray, slack: float = 0.0) -> bool:
         """Whether the differences rule out one entry of a gradient, given further slack."""
-        allowed = 2 * self._widest_kink if self._kinked(line) else MARGIN * line.slope.error
+        allowed = self._kink_allowance if self._kinked(line) else MARGIN * line.slope.error
         return self._exceeds(line, self._gap(line, gradient) - allowed - slack)
 
     def _within(self, leaf: Leaf) -> list[Line]:
@@ -129,7 +127,7 @@ class Judgement:
             if self._mostly_exact(self.singles, noise):
                 noise *= 2 / GRADIENT_SIGMAS
             for leaf in exact:
-                noise[leaf.span] = 0
+                noise[leaf.span] *= EXACT
         return np.maximum(noise, self.point.sensitivity())
 
     def _mostly_exact(self, lines: list[Line], noise: np.ndarray) -> bool:
@@ -158,11 +156,12 @@ class Judgement:
         return slope.kink and RESOLUTION * slope.size / len(line.entries) < slope.error
 
     @cached_property
-    def _widest_kink(self) -> float:
+    def _kink_allowance(self) -> float:
         """Where kinks meet, a valid convention can lie outside one entry's one-sided slopes."""
-        return max(line.slope.error for line in self.singles if self._kinked(line))
+        return 2 * np.hypot.reduce([line.slope.error for line in self.lines if self._kinked(line)])
 
     def _convicted(self, line: Line) -> bool:
+        """Whether a suspect is still wrong, allowing for conventions at kinks and long steps."""
         if self._kinked(line) and self._autodiff_gap(line) <= RESOLUTION * line.slope.size:
             return False
         unseen = self._unseen(line, self.point.problem.gradient)
@@ -217,6 +216,7 @@ class Judgement:
         return self._exceeds(line, gap - GRADIENT_SIGMAS * line.along(self._autodiff_noise))
 
     def _confirmed(self, line: Line) -> bool:
+        """Whether autodiff, the differences or the flatness of f vouch for a line's entries."""
         claimed, slope = self.point.claimed, line.slope
         if any(line is suspect for suspect in self.suspects):
             return False
@@ -233,6 +233,6 @@ class Judgement:
             return True
         # f does not depend on these entries, and the gradient is zero to within its rounding.
         largest = max(other.slope.size for other in self.lines)
-        flat = abs(slope.value) <= slope.error <= RESOLUTION * largest
+        flat = abs(slope.value) / MARGIN <= slope.error <= RESOLUTION**2 * largest
         flat |= slope.value == 0 and slope.noise_bound
         return flat and not self._exceeds(line, np.median(terms))

@@ -72,3 +72,15 @@ def test_bad_options_and_gradients_are_refused():
         check_gradient(np.sin, np.cos, 1.0, rtol=-1)
     with pytest.raises(ValueError, match="grad_f must return a pytree like at; wrong shape"):
         check_hvp(np.sum, np.multiply, np.ones(2))
+
+
+@pytest.mark.parametrize("branch", [False, True])
+def test_code_that_closes_over_numpy_data_still_runs_afterwards(branch, rng):
+    X, at = rng.normal(size=(20, 3)), jnp.ones(3)
+
+    def f(w):
+        total = jnp.sin(X @ w).sum()
+        return 0.0 if branch and total > 100 else total
+
+    assert check_gradient(f, lambda w: 2 * jnp.cos(X @ w) @ X, at).verdict == "fail"
+    np.testing.assert_allclose(jax.grad(f)(at), np.cos(X.sum(axis=1)) @ X, rtol=1e-4)

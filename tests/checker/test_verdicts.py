@@ -145,6 +145,22 @@ def test_at_a_kink(grad_f, verdict):
     assert report.obstacle == ("kink" if verdict == "inconclusive" else None)
 
 
+def test_a_bias_that_normalisation_cancels(rng):
+    X = rng.normal(size=(500, 2)).astype(np.float32)
+
+    def f(p):
+        z = X @ p["w"] + p["b"]
+        return jnp.sum(jnp.tanh((z - z.mean(axis=0)) / z.std(axis=0)) ** 3)
+
+    at = {"w": W.reshape(2, 3), "b": np.zeros(3)}
+    assert check_gradient(f, jax.jit(jax.grad(f)), at).verdict == "pass"
+
+
+def test_a_staircase_is_not_taken_for_its_trend():
+    assert check_gradient(lambda x: np.rint(x).sum(), np.ones_like, W).verdict == "inconclusive"
+    assert check_gradient(lambda x: np.rint(x).sum(), np.zeros_like, W + 0.05).verdict == "pass"
+
+
 def test_on_the_boundary_of_the_domain():
     report = check_gradient(lambda x: np.sqrt(x) ** 3, lambda x: 1.5 * np.sqrt(x), 0.0)
     assert (report.verdict, report.obstacle) == ("inconclusive", "boundary")
