@@ -95,8 +95,9 @@ class _Ladder:
             if slope.error <= best.error:
                 best = slope
         secant = max(self.secant(step) for step in self.rises if step >= best.step)
-        rough = sum(not slope.noise_bound for slope in self.estimates.values())
-        kink = not best.noise_bound and rough > 1
+        # Truncation grows 16 times from step to step; only a kink's error stays near the best.
+        level = [slope for slope in self.estimates.values() if slope.error <= 3 * best.error]
+        kink = sum(not slope.noise_bound for slope in level) > 1
         return best._replace(size=max(abs(best.value), SECANT_SHARE * secant), kink=kink)
 
 

@@ -74,7 +74,7 @@ def _witnesses(judgement: Judgement, taylor: TaylorCurve) -> dict[str, str]:
     if judgement.suspects:
         found = f"{len(judgement.suspects)} disagree"
     else:
-        bounds = [judgement.uncertainty(line, point.claimed) for line in judgement.lines]
+        bounds = [judgement.uncertainty(line) for line in judgement.lines]
         bound = max((b for b in bounds if b <= RESOLUTION), default=None)
         found = "too coarse to tell" if bound is None else f"agreement to {bound:.0e}"
         if bound is not None and (unresolved := sum(not b <= RESOLUTION for b in bounds)):

@@ -64,6 +64,10 @@ def _judge(point: Point, rtol: float, max_entries: int) -> Judgement:
                 # Only the user knows whether the ripple is meant as part of f or as noise.
                 coarser.verdict = "inconclusive"
                 best = coarser
+        elif (best.verdict, coarser.verdict) == ("pass", "fail") and point.autodiff is None:
+            # Flat between steps, with a slope across them: rounding, or a staircase on purpose.
+            coarser.verdict, coarser.culprit = "inconclusive", None
+            best = coarser
         elif coarser.verdict != "inconclusive" or not (best.verdict == "pass" or best.corroborated):
             best = coarser
     if best.verdict == "pass" and _staircase(best):
@@ -86,8 +90,10 @@ def _settled(judgement: Judgement) -> bool:
     """Whether a second witness agrees with the differences, which so missed no part of f."""
     if judgement.autodiff_wrong:
         return False
-    by_autodiff = judgement.verdict == "fail" and judgement.point.autodiff is not None
-    return judgement.verdict == "pass" or by_autodiff
+    if judgement.point.autodiff is not None:
+        return judgement.verdict != "inconclusive"
+    # A zero gradient agrees with a part of f that the steps were too short to move.
+    return judgement.verdict == "pass" and all(line.slope.value for line in judgement.lines)
 
 
 def _follows_trend(fine: Judgement, coarse: Judgement) -> bool:

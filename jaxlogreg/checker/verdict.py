@@ -57,7 +57,9 @@ class Judgement:
         """What keeps the open lines open."""
         if any(np.isinf(line.slope.error) for line in self.open):
             return "boundary"
-        return "kink" if any(map(self._kinked, self.open)) else "noise"
+        # Seen from the long steps that noise forces, any bend is a kink.
+        near = any(line.slope.kink and line.slope.step <= 1 for line in self.open)
+        return "kink" if near else "noise"
 
     @property
     def stationary(self) -> bool:
@@ -71,7 +73,7 @@ class Judgement:
         return autodiff is not None and any(
             self.refutes(line, autodiff, MARGIN * self._unseen(line, self.point.problem.autodiff))
             for line in self.singles
-            if not self._kinked(line) and self.refutes(line, autodiff)
+            if not line.slope.kink and self.refutes(line, autodiff)
         )
 
     @property
@@ -87,16 +89,18 @@ class Judgement:
         ratios = np.array([line.along(self.point.claimed) / line.slope.value for line in lines])
         return _most(np.abs(ratios / np.median(ratios) - 1) < EXACT / 100)
 
-    def uncertainty(self, line: Line, gradient: np.ndarray) -> float:
+    def uncertainty(self, line: Line) -> float:
         """The largest relative error that one entry on the line could have, as far as measured."""
-        gap, size = self._gap(line, gradient), line.slope.size / len(line.entries)
-        if len(line.entries) > 1:
-            size = max(size, np.abs(gradient[line.entries] * line.weights).min())
-        return np.float64(gap + line.slope.error) / size
+        claimed, slope = self.point.claimed, line.slope
+        gap, size = self._gap(line, claimed), np.abs(claimed[line.entries] * line.weights).min()
+        # The slopes around an entry near zero may excuse noise, but not a gap that is really there.
+        if not self._exceeds(line, gap - slope.error):
+            size = max(size, slope.size / len(line.entries))
+        return (gap + slope.error) / np.float64(size)
 
     def refutes(self, line: Line, gradient: np.ndarray, slack: float = 0.0) -> bool:
         """Whether the differences rule out one entry of a gradient, given further slack."""
-        allowed = self._kink_allowance if self._kinked(line) else MARGIN * line.slope.error
+        allowed = max(MARGIN * line.slope.error, self._kink_allowance if line.slope.kink else 0.0)
         return self._exceeds(line, self._gap(line, gradient) - allowed - slack)
 
     def _within(self, leaf: Leaf) -> list[Line]:
@@ -108,12 +112,14 @@ class Judgement:
         return abs(line.along(gradient) - line.slope.value)
 
     def _exceeds(self, line: Line, gap: float) -> bool:
-        """Whether a gap in one entry is more than the tolerance and the gradient's own rounding."""
+        """Whether a gap is more than the tolerance and the gradient's own rounding."""
         gap -= self.rtol * abs(line.along(self.point.claimed))
         return not (gap <= 0 or gap <= GRADIENT_SIGMAS * self._rounding(line))
 
     def _rounding(self, line: Line) -> float:
-        return self._gradient_noise[line.entries[0]] * abs(line.weights[0])
+        """Along a direction, whose entries are alike, the first stands for them all."""
+        first = self._gradient_noise[line.entries[0]] * abs(line.weights[0])
+        return first * np.sqrt(len(line.entries))
 
     @cached_property
     def _gradient_noise(self) -> np.ndarray:
@@ -151,18 +157,14 @@ class Judgement:
         noise[entries] = np.max([output_noise(partial(curve, p), coarse) for p in point.probes], 0)
         return noise
 
-    def _kinked(self, line: Line) -> bool:
-        slope = line.slope
-        return slope.kink and RESOLUTION * slope.size / len(line.entries) < slope.error
-
     @cached_property
     def _kink_allowance(self) -> float:
         """Where kinks meet, a valid convention can lie outside one entry's one-sided slopes."""
-        return 2 * np.hypot.reduce([line.slope.error for line in self.lines if self._kinked(line)])
+        return 2 * np.hypot.reduce([line.slope.error for line in self.lines if line.slope.kink])
 
     def _convicted(self, line: Line) -> bool:
         """Whether a suspect is still wrong, allowing for conventions at kinks and long steps."""
-        if self._kinked(line) and self._autodiff_gap(line) <= RESOLUTION * line.slope.size:
+        if line.slope.kink and self._autodiff_gap(line) <= RESOLUTION * line.slope.size:
             return False
         unseen = self._unseen(line, self.point.problem.gradient)
         return self.refutes(line, self.point.claimed, MARGIN * unseen)
@@ -208,7 +210,7 @@ class Judgement:
         return not overrides or error <= RESOLUTION * line.slope.size
 
     def _refuted_by_autodiff(self, line: Line) -> bool:
-        if len(line.entries) > 1 or self._kinked(line) or not self._autodiff_trusted:
+        if len(line.entries) > 1 or line.slope.kink or not self._autodiff_trusted:
             return False
         gap = self._autodiff_gap(line)
         if not gap > RESOLUTION * abs(line.along(self.point.claimed)):
@@ -229,7 +231,7 @@ class Judgement:
                 MARGIN * slope.error + RESOLUTION * np.hypot.reduce(terms)
             ):
                 return True
-        if self.uncertainty(line, claimed) <= RESOLUTION:
+        if self.uncertainty(line) <= RESOLUTION:
             return True
         # f does not depend on these entries, and the gradient is zero to within its rounding.
         largest = max(other.slope.size for other in self.lines)

@@ -150,9 +150,9 @@ def test_a_bias_that_normalisation_cancels(rng):
 
     def f(p):
         z = X @ p["w"] + p["b"]
-        return jnp.sum(jnp.tanh((z - z.mean(axis=0)) / z.std(axis=0)) ** 3)
+        return jnp.sum(jnp.tanh((z - z.mean(0, keepdims=True)) / z.std(0, keepdims=True)) ** 3)
 
-    at = {"w": W.reshape(2, 3), "b": np.zeros(3)}
+    at = {"w": W.reshape(2, 3), "b": np.zeros((1, 3))}
     assert check_gradient(f, jax.jit(jax.grad(f)), at).verdict == "pass"
 
 
@@ -199,3 +199,15 @@ def test_many_entries_cost_few_calls(rng):
 
     assert check_gradient(f, np.cos, rng.normal(size=20_000)).verdict == "pass"
     assert len(calls) < 1000
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_convention_where_many_kinks_meet_does_not_fail(seed):
+    rng = np.random.default_rng(seed)
+    X, pulls = rng.normal(size=(100, 10)), rng.normal(size=(100, 8))
+    report = check_gradient(
+        lambda w: 1 + np.sum(pulls * np.maximum(X @ w, 0)),
+        lambda w: X.T @ (pulls * (X @ w > 0)),
+        np.zeros((10, 8)),
+    )
+    assert (report.verdict, report.obstacle) == ("inconclusive", "kink")
