@@ -32,7 +32,7 @@ class Meter:
         """Call a jitted function with float64 enabled, compiling it off the clock."""
         leaves, structure = jax.tree.flatten(args)
         key = (jitted, structure, *static.values(), *((a.shape, a.dtype) for a in leaves))
-        with jax.enable_x64(True):
+        with jax.enable_x64(True), jax.numpy_rank_promotion("allow"):
             if key not in self._compiled:
                 with self.paused():
                     self._compiled[key] = jitted.lower(*args, **static).compile()

@@ -38,10 +38,11 @@ def loss_and_residual(logits: Array, y: Array) -> tuple[Array, Array]:
 
 
 def curvature(logits: Array, y: Array, smoothing: float = 0.0) -> Array:
-    """p (1 - p), after moving p the fraction `smoothing` of the way to y."""
+    """p (1 - p), after moving p the fraction smoothing / (1 + |z|) of the way to y."""
     q, p = probabilities(logits)
     if smoothing:
-        q, p = (1 - smoothing) * q + smoothing * (1 - y), (1 - smoothing) * p + smoothing * y
+        move = ((1 - y) * p - y * q) * smoothing / (1 + abs(logits))
+        q, p = q + move, p - move
     return p * q
 
 

@@ -39,9 +39,12 @@ def loss_and_residual(logits: Array, y: Array) -> tuple[Array, Array]:
 
 
 def curvature(logits: Array, y: Array, smoothing: float = 0.0) -> Array:
-    """p, which stands for diag(p) - p p^T, moved the fraction `smoothing` of the way to e_y."""
+    """p, which stands for diag(p) - p p^T, moved smoothing / (1 + max z - z_y) of the way to e_y."""
     p = probabilities(logits)
-    return (1 - smoothing) * p + smoothing * indicators(y, logits) if smoothing else p
+    if not smoothing:
+        return p
+    own = indicators(y, logits)
+    return p + (own - p) * smoothing / (1 + (logits.max(0) - (own * logits).sum(0)))[None]
 
 
 def residual_change(p: Array, logit_change: Array) -> Array:

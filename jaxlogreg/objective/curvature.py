@@ -85,6 +85,8 @@ class Curvature:
     def enlarge(self, point: Point) -> None:
         """Go from the pilot to a sample of full size; the factor stays, as a preconditioner."""
         size = budget.sample_rows(self.objective)
+        if self.factor is None:
+            self.refresh(point.theta)
         if budget.takes_all(self.objective, size):
             self._use(None)
         elif self.representative() and not self._misses_a_column():

@@ -61,7 +61,9 @@ def factor(objective: Objective, theta: Array, after: Array = None) -> Factor:
         rough[lost.ravel()], rough[:, lost.ravel()] = 0, 0
 
     stored = diagonal + diagonal[..., -1:] * np.append(objective.columns.shift, 0) ** 2
-    errors = (rounding_of(objective.rows.dtype) ** 2 * stored + _ARITHMETIC**2 * diagonal).ravel()
+    errors = (
+        (rounding_of(objective.rows.dtype) / 2) ** 2 * stored + _ARITHMETIC**2 * diagonal
+    ).ravel()
     free = np.ones(shape, bool)
     free[..., -1] = objective.fit_intercept
     rounding = float(np.finfo(objective.dtype).eps)

@@ -43,7 +43,7 @@ def draw(
         test = (rng.standard_normal(len(flat)) / lengths @ flat).reshape(theta.shape)
         test /= _EXPOSING * np.linalg.norm(test * errors)
     directions = np.concatenate([theta[None], test[None], _probes(factor, rng)])
-    sample = objective.rows.draw(
+    sample = objective.rows.nearby().draw(
         [size, size // 2, int(_DEFENSIVE * size)],
         rng,
         _scores,

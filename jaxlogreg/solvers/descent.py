@@ -36,10 +36,10 @@ class Descent:
         self._note(point)
         if self._passes_left(goal) > self._renewal_passes() + _PASSES_AFTER_RENEWAL:
             self._renew(point)
-        new = search(self._objective, point, self._direction(point.gradient))
+        new = self._search(point)
         if new is None and len(self._gaps) > 1:
             self._renew(point)
-            new = search(self._objective, point, self._direction(point.gradient))
+            new = self._search(point)
         if new is None:
             return None
         move, change = new.theta - point.theta, new.gradient - point.gradient
@@ -52,6 +52,11 @@ class Descent:
         )
         self._least_gap, self._idle = min(gap, self._least_gap), 0 if gained else self._idle + 1
         return new if self._idle <= _PATIENCE else None
+
+    def _search(self, point: Point) -> Point | None:
+        return search(
+            self._objective, point, self._direction(point.gradient), newton=not self._pairs
+        )
 
     def _note(self, point: Point) -> None:
         gap = self._curvature.gap(point)

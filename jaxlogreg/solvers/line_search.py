@@ -7,10 +7,12 @@ from jaxlogreg.objective.objective import Objective, Point
 
 _DECREASE = 1e-4  # of the decrease that the slope promises
 _FLATTER = 0.9  # of the slope may remain; asking for less would cost passes
+# In the loss's exponential tail a Newton step gains just one logit, and leaves 1/e of the slope.
+_FLATTER_NEWTON = 0.33
 _TRIALS = 40
 
 
-def search(objective: Objective, point: Point, direction: Array) -> Point | None:
+def search(objective: Objective, point: Point, direction: Array, *, newton: bool) -> Point | None:
     """A better point along `direction`, a whole step if that will do; None if there is none."""
     slope, noise = float(np.vdot(point.gradient, direction)), objective.value_noise(point)
     short, long, length, best = 0.0, np.inf, 1.0, None
@@ -21,7 +23,7 @@ def search(objective: Objective, point: Point, direction: Array) -> Point | None
         if rise <= _DECREASE * length * slope - noise or (
             rise <= noise and new_slope <= -_FLATTER * slope
         ):
-            if new_slope >= _FLATTER * slope:
+            if new_slope >= (_FLATTER_NEWTON if newton else _FLATTER) * slope:
                 return trial
             short, best = length, trial
         else:

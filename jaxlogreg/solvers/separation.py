@@ -163,7 +163,7 @@ def _objections(
     size = max(sample.rows.n // 4, 1000)
     directions = unpack(np.stack([direction, unseen]), float)
     view = objective.view(direction, float)
-    drawn = objective.rows.draw(
+    drawn = objective.rows.nearby().draw(
         [size, size], rng, _scores, view, directions, least, cost=objective.cost(2)
     )
     return drawn.block.select(slice(None) if drawn.scores[0].any() else slice(0))._replace(

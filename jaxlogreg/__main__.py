@@ -1,0 +1,5 @@
+"""`python -m jaxlogreg`."""
+
+from jaxlogreg.cli.app import app
+
+app(prog_name="jaxlogreg")

@@ -1,0 +1,67 @@
+"""`jaxlogreg demo`: the product in one screen."""
+
+import warnings
+from importlib.util import find_spec
+from typing import Any
+
+import jax
+import numpy as np
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from sklearn.datasets import load_breast_cancer
+
+import jaxlogreg as jl
+
+_L2 = 1e-3
+
+
+def run() -> None:
+    console = Console(highlight=False)
+    X, y = load_breast_cancer(return_X_y=True)
+    held_out = np.arange(len(y)) % 4 == 0
+    train, test = (X[~held_out], y[~held_out]), (X[held_out], y[held_out])
+    console.print(f"Device: {jax.devices()[0].device_kind} (JAX {jax.__version__})")
+    console.print(
+        f"Data: Wisconsin breast cancer, {X.shape[1]} raw columns, {len(train[1])} rows to fit "
+        f"and {len(test[1])} to test; l2 = {_L2}\n"
+    )
+    console.print(
+        f"Hand gradient against jax.grad: largest relative difference {_disagreement(*train):.0e}\n"
+    )
+
+    table = Table("solver", "status", box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for heading in ("objective", "gap", "passes", "seconds", "accuracy"):
+        table.add_column(heading, justify="right")
+    with warnings.catch_warnings(action="ignore", category=jl.FitWarning):  # the table says it
+        models = {
+            name: jl.fit(*train, l2=_L2, solver=solver) for name, solver in _solvers().items()
+        }
+    best = min(model.history.objective[-1] for model in models.values())
+    for name, model in models.items():
+        objective, accuracy = (
+            model.history.objective[-1],
+            np.mean(model.predict(test[0]) == test[1]),
+        )
+        figures = f"{objective:.8f} {objective / best - 1:.0e} {model.passes} {model.history.seconds[-1]:.3f} {accuracy:.1%}"
+        table.add_row(name, model.status, *figures.split())
+    console.print(table)
+    console.print("\nThe gap is relative to the best objective. Seconds leave out compiling.")
+    if not find_spec("optax"):
+        console.print("Install optax to compare Adam and L-BFGS too.")
+
+
+def _disagreement(X: Any, y: Any) -> float:
+    params = jl.Params(np.random.default_rng(0).normal(size=X.shape[1]) / X.max(0), 0.1)
+    with jax.enable_x64(True):
+        hand, auto = (np.append(*f(params, X, y, l2=_L2)) for f in (jl.gradient, jax.grad(jl.loss)))
+    return float(np.abs(hand / auto - 1).max())
+
+
+def _solvers() -> dict[str, Any]:
+    solvers: dict[str, Any] = {name: name for name in ("auto", "gd", "sgd")}
+    if find_spec("optax"):
+        import optax
+
+        solvers |= {"optax.adam": optax.adam(0.1), "optax.lbfgs": optax.lbfgs()}
+    return solvers

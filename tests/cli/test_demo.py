@@ -1,0 +1,17 @@
+import re
+
+import pytest
+from typer.testing import CliRunner
+
+from jaxlogreg.cli import demo
+from jaxlogreg.cli.app import app
+
+
+@pytest.mark.parametrize("has_optax", [True, False])
+def test_demo(has_optax, monkeypatch):
+    monkeypatch.setattr(demo, "find_spec", lambda name: has_optax)
+    result = CliRunner().invoke(app, ["demo"], catch_exceptions=False)
+    assert "Device: " in result.output
+    assert float(re.search(r"relative difference (\S+)", result.output)[1]) < 1e-10
+    assert re.search(r"auto +converged", result.output)
+    assert ("optax.lbfgs" in result.output) == has_optax

@@ -1,0 +1,54 @@
+"""The package as a whole: its imports, its docstrings' examples, and the manual's."""
+
+import doctest
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import pytest
+
+import jaxlogreg
+
+ROOT = Path(__file__).parent.parent
+PAGES = [
+    page
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    if "```python\n" in page.read_text()
+]
+
+
+def test_imports_are_lazy_and_change_no_setting():
+    script = """
+import sys, jaxlogreg, jaxlogreg.cli.app
+assert not {"jax", "numpy"} & set(sys.modules)
+import jax
+before = dict(jax.config.values)
+for solver in ("auto", "gd"):
+    jaxlogreg.fit([[0.0], [1.0], [2.0], [3.0]], [0, 1, 0, 1], solver=solver)
+assert not {"sklearn", "optax", "matplotlib", "pandas", "duckdb"} & set(sys.modules)
+assert {name: jax.config.values[name] for name in before} == before
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, cwd=ROOT)
+
+
+@pytest.mark.parametrize("name", jaxlogreg.__all__)
+def test_public_names_are_documented_truly(name):
+    public = getattr(jaxlogreg, name)
+    assert public.__doc__
+    examples = doctest.DocTestParser().get_doctest(
+        public.__doc__, dict(vars(sys.modules[public.__module__])), name, None, 0
+    )
+    assert not doctest.DocTestRunner().run(examples).failed
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_manuals_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MPLBACKEND", "agg")
+    namespace = {}
+    with jax.numpy_rank_promotion("allow"):
+        for example in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL):
+            exec(example, namespace)
+    assert "jaxlogreg" in str(namespace.values())
