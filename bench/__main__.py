@@ -6,10 +6,9 @@ from importlib import import_module
 from pathlib import Path
 
 from bench import problems, race
-from bench.contenders import CONTENDERS, OURS
 from bench.measure import machine
 
-_RACES = {"dense": problems.DENSE}
+_RACES = {"dense": problems.DENSE, "classes": problems.CLASSES, "sparse": problems.SPARSE, "l1": problems.L1}
 _OTHERS = {
     "details": "small data, new shapes, one pass, an SGD epoch, and memory",
     "solvers": "GD, SGD, Adam, L-BFGS and the default: gap against passes and seconds",
@@ -50,9 +49,7 @@ def main() -> None:
         chosen = {
             name: make for name, make in _RACES[suite].items() if (options.only or "") in name
         }
-        results |= race.run(
-            chosen, lambda p: [c for c in CONTENDERS if c != OURS], options.data, options.limit
-        )
+        results |= race.run(chosen, options.data, options.limit)
     if options.json:
         options.json.write_text(json.dumps({"machine": machine(), "results": results}, indent=1))
 

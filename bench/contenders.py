@@ -8,6 +8,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import scipy.sparse
+
 from bench.problems import Problem
 
 Solve = Callable[[Problem, float | None], tuple[Any, Any, int]]
@@ -18,13 +20,13 @@ def ours() -> Solve:
     from jaxlogreg import fit
 
     def solve(problem: Problem, tol: float | None) -> tuple[Any, Any, int]:
-        model = fit(problem.X, problem.y, l2=problem.l2)
+        model = fit(problem.X, problem.y, l2=problem.l2, l1=problem.l1)
         return model.coef, model.intercept, model.passes
 
     return solve
 
 
-def scikit_learn(solver: str) -> Solve:
+def scikit_learn(solver: str, **options: Any) -> Solve:
     from sklearn.linear_model import LogisticRegression
 
     def solve(problem: Problem, tol: float | None) -> tuple[Any, Any, int]:
@@ -34,7 +36,7 @@ def scikit_learn(solver: str) -> Solve:
             l1_ratio=problem.l1 / strength,
             solver=solver,
             tol=tol,
-            max_iter=100_000,
+            max_iter=100_000, **options,
         ).fit(problem.X, problem.y)
         return model.coef_, model.intercept_, int(model.n_iter_.max())
 
@@ -49,6 +51,19 @@ def glum() -> Solve:
         model = GeneralizedLinearRegressor(
             family="binomial", alpha=strength, l1_ratio=problem.l1 / strength, gradient_tol=tol
         ).fit(problem.X, problem.y)
+        return model.coef_, model.intercept_, model.n_iter_
+
+    return solve
+
+
+def skglm() -> Solve:
+    from skglm import GeneralizedLinearEstimator, datafits, penalties, solvers
+
+    def solve(problem: Problem, tol: float | None) -> tuple[Any, Any, int]:
+        strength = 2 * problem.l2 + problem.l1
+        penalty = penalties.L1_plus_L2(strength, problem.l1 / strength)
+        solver = solvers.ProxNewton(tol=tol, max_iter=1_000, fit_intercept=True)
+        model = GeneralizedLinearEstimator(datafits.Logistic(), penalty, solver).fit(problem.X, problem.y)
         return model.coef_, model.intercept_, model.n_iter_
 
     return solve
@@ -106,4 +121,25 @@ CONTENDERS: dict[str, Callable[[], Solve]] = {
     "sklearn newton-cg": partial(scikit_learn, "newton-cg"),
     "glum": glum,
     "optax.lbfgs": optax_lbfgs,
+    # LIBLINEAR penalises the intercept; a large constant column makes that negligible.
+    "LIBLINEAR": partial(scikit_learn, "liblinear", intercept_scaling=10),
+    "LIBLINEAR dual": partial(scikit_learn, "liblinear", intercept_scaling=10, dual=True),
+    "skglm": skglm,
 }
+
+
+def peers_for(problem: Problem) -> list[str]:
+    """The peers that can take the problem at all, the likely winners first."""
+    classes, sparse = int(problem.y.max()) + 1, scipy.sparse.issparse(problem.X)
+    narrow = problem.X.shape[1] * (classes if classes > 2 else 1) <= 5_000  # a Hessian fits
+    able = {
+        "sklearn newton-cholesky": narrow and not problem.l1,
+        "LIBLINEAR": classes == 2 and (sparse or problem.l1),
+        "sklearn newton-cg": not problem.l1,
+        "sklearn lbfgs": not problem.l1,
+        "LIBLINEAR dual": classes == 2 and sparse and not problem.l1,
+        "glum": classes == 2 and narrow,
+        "skglm": classes == 2 and problem.l1,
+        "optax.lbfgs": not (sparse or problem.l1),
+    }
+    return [name for name, can in able.items() if can]

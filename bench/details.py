@@ -78,7 +78,7 @@ def one_pass() -> None:
         theirs = best_time(lambda placed=placed: jax.block_until_ready(plain(*placed)), 15)
         with own_threads():
             objective = curvature_for(
-                HostRows(Block(X, y == 1)), l2=0, fit_intercept=True, rng=rng
+                HostRows(Block(X, y == 1)), l2=0, l1=0, fit_intercept=True, rng=rng
             ).objective
             ours = best_time(partial(objective.evaluate, theta), 15)
         print(

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy.sparse
 
 
 class Problem(NamedTuple):
@@ -40,6 +41,31 @@ def generated(
     return with_c(X, (rng.logistic(size=n) < 2 * logits / logits.std() - 0.5).astype(np.int64))
 
 
+def embeddings(n: int, d: int, classes: int) -> Problem:
+    """Normal clouds around class means, sharing a covariance whose eigenvalues fall as 1 / k.
+
+    Classes come in families of five, whose means lie close together.
+    """
+    rng = np.random.default_rng(0)
+    y = rng.integers(classes, size=n)
+    means = (3 * np.repeat(rng.standard_normal((classes // 5, d)), 5, 0) + 2.5 * rng.standard_normal((classes, d))) / np.sqrt(d)
+    mixing = np.arange(1, d + 1)[:, None] ** -0.5 * np.linalg.qr(rng.standard_normal((d, d)))[0]
+    X = (rng.standard_normal((n, d)) + means[y] + 0.1) @ mixing
+    return with_c((X / X.std()).astype(np.float32), y)
+
+
+def clicks(n: int, d: int, fields: int = 20) -> Problem:
+    """One-hot fields with from ten to very many levels, whose frequencies follow Zipf's law."""
+    rng = np.random.default_rng(0)
+    levels = np.geomspace(1, 3e4, fields)
+    levels = np.maximum(levels * d / levels.sum(), 10).astype(np.int64)
+    columns = (np.cumsum(levels) - levels + levels ** rng.random((n, fields)) - 1).astype(np.int32)
+    starts = np.arange(n + 1, dtype=np.int32) * fields
+    X = scipy.sparse.csr_array((np.ones(columns.size, np.float32), columns.ravel(), starts), shape=(n, levels.sum()))
+    logits = X @ rng.normal(0, 0.3, X.shape[1])
+    return with_c(X, (rng.logistic(size=n) < logits - logits.mean() - 2.5).astype(np.int64))
+
+
 def find(folders: list[Path], name: str) -> Path:
     for folder in folders:
         for path in folder.rglob(name):
@@ -47,18 +73,18 @@ def find(folders: list[Path], name: str) -> Path:
     raise FileNotFoundError(f"no {name} under --data")
 
 
-def covertype(folders: list[Path], *, standardised: bool = False) -> Problem:
+def covertype(folders: list[Path], *, standardised: bool = False, classes: bool = False) -> Problem:
     import pandas as pd
 
     table = pd.read_csv(find(folders, "covtype.data.gz"), header=None).to_numpy()
     X = np.ascontiguousarray(table[:, :-1], np.float64)
     return with_c(
-        (X - X.mean(0)) / X.std(0) if standardised else X, (table[:, -1] == 2).astype(np.int64)
+        (X - X.mean(0)) / X.std(0) if standardised else X, table[:, -1] - 1 if classes else (table[:, -1] == 2).astype(np.int64)
     )
 
 
-def fashion(folders: list[Path]) -> Problem:
-    """Pixels scaled to [0, 1]; the first five kinds of garment against the other five."""
+def fashion(folders: list[Path], *, classes: bool = False) -> Problem:
+    """Pixels scaled to [0, 1]. As two classes, the first five kinds against the others."""
     images, labels = (
         np.frombuffer(
             gzip.decompress(find(folders, f"train-{name}-ubyte.gz").read_bytes()),
@@ -67,7 +93,8 @@ def fashion(folders: list[Path]) -> Problem:
         )
         for name, header in (("images-idx3", 16), ("labels-idx1", 8))
     )
-    return with_c(images.reshape(-1, 784) / np.float32(255), (labels < 5).astype(np.int64))
+    X = images.reshape(-1, 784) / np.float32(255)
+    return with_c(X, labels.astype(np.int64), 0.1) if classes else with_c(X, (labels < 5).astype(np.int64))
 
 
 def bank(folders: list[Path]) -> Problem:
@@ -77,6 +104,32 @@ def bank(folders: list[Path]) -> Problem:
     y = (table.pop("y") == "yes").to_numpy(np.int64)
     rows = np.random.default_rng(0).integers(len(y), size=500_000)
     return with_c(np.ascontiguousarray(pd.get_dummies(table).to_numpy(np.float64)[rows]), y[rows])
+
+
+def news20(folders: list[Path], *, tfidf: bool = False, classes: bool = False) -> Problem:
+    """Word counts. As two classes, the first ten groups against the others."""
+    from sklearn.datasets import load_svmlight_files
+    from sklearn.feature_extraction.text import TfidfTransformer
+
+    parts = load_svmlight_files([str(find(folders, f"news20_counts.{part}.svm.gz")) for part in ("train", "test")])
+    X, y = scipy.sparse.vstack(parts[::2], "csr"), np.unique(np.concatenate(parts[1::2]), return_inverse=True)[1]
+    X.indices, X.indptr = X.indices.astype(np.int32), X.indptr.astype(np.int32)
+    X = TfidfTransformer().fit_transform(X) if tfidf else X
+    return with_c(scipy.sparse.csr_array(X), y if classes else (y < 10).astype(np.int64))
+
+
+def amazon(folders: list[Path]) -> Problem:
+    import pandas as pd
+    from sklearn.preprocessing import OneHotEncoder
+
+    table = pd.read_csv(find(folders, "amazon_access/train.csv.gz"))
+    y = table.pop("ACTION").to_numpy()
+    return with_c(scipy.sparse.csr_array(OneHotEncoder().fit_transform(table)), y)
+
+
+def _as_l1(problem: Problem) -> Problem:
+    """The same C, as an L1 penalty."""
+    return problem._replace(l2=0.0, l1=2 * problem.l2)
 
 
 def _made(n: int, d: int, folders: list[Path], **options: Any) -> Problem:
@@ -93,4 +146,22 @@ DENSE: dict[str, Maker] = {
     "100kx1000-correlated": partial(_made, 100_000, 1_000, correlated=True),
     "fashion-2-classes": fashion,
     "bank-500k": bank,
+}
+CLASSES: dict[str, Maker] = {
+    "fashion-10-classes": partial(fashion, classes=True),
+    "covertype-7-classes": partial(covertype, classes=True),
+    "embeddings-100-classes": lambda _: embeddings(100_000, 512, 100),
+}
+SPARSE: dict[str, Maker] = {
+    "news20-counts-2-classes": news20,
+    "news20-tfidf-2-classes": partial(news20, tfidf=True),
+    "news20-counts-20-classes": partial(news20, classes=True),
+    "news20-tfidf-20-classes": partial(news20, tfidf=True, classes=True),
+    "amazon-one-hot": amazon,
+    "clicks-2Mx1M": lambda _: clicks(2_000_000, 1_000_000),
+}
+L1: dict[str, Maker] = {
+    "l1-300kx100-correlated": lambda _: generated(300_000, 100, correlated=True, dtype=np.float64)._replace(l2=0.0, l1=1e-3),
+    "l1-news20-tfidf": lambda folders: _as_l1(news20(folders, tfidf=True)),
+    "l1-news20-counts": lambda folders: _as_l1(news20(folders)),
 }

@@ -14,13 +14,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bench import reference
-from bench.contenders import CONTENDERS, OURS
+from bench.contenders import CONTENDERS, OURS, peers_for
 from bench.measure import Fresh, geometric_mean
 from bench.problems import Maker, Problem
 
 PEER_GAP, _OUR_GAP = 1e-6, 1e-7
 TOLERANCES = 10.0 ** -np.arange(1, 12.5, 0.5)
-_BEHIND, _GRACE = 1.5, 2.0  # a peer may take this many times the fastest, plus seconds to compile
+_BEHIND, _GRACE = 1.2, 0.5  # a peer may take this many times the fastest, plus seconds
+_COMPILING = 60  # seconds for a first call
 
 
 class Result(NamedTuple):
@@ -34,7 +35,6 @@ class Result(NamedTuple):
 
 def run(
     problems: dict[str, Maker],
-    peers: Callable[[Problem], list[str]],
     folders: list[Path],
     limit: float,
 ) -> dict[str, Any]:
@@ -50,7 +50,7 @@ def run(
         print(
             f"  {'':24} {'warm s':>8} {'first s':>8} {'passes':>7} {'gap':>8} {'extra MB':>9}  tol"
         )
-        found = _race(problem, peers(problem), limit)
+        found = _race(problem, peers_for(problem), limit)
         results[name] = {who: result._asdict() for who, result in found.items()}
         ours = found.pop(OURS)
         if ours.gap > _OUR_GAP:
@@ -103,7 +103,7 @@ def _loosest(peer: str, path: Path, gap: Callable[..., float], limit: float) -> 
     with Fresh(_load, peer, path) as solve:
         gaps = []
         for tol in TOLERANCES:
-            gaps.append(gap(*solve(float(tol), limit=limit).result[:2]))
+            gaps.append(gap(*solve(float(tol), limit=limit if gaps else max(limit, _COMPILING)).result[:2]))
             if gaps[-1] <= PEER_GAP:
                 return float(tol)
             if gaps[-8:] == gaps[-1:] * 8:

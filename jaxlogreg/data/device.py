@@ -7,10 +7,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxlogreg.data.host import HostRows
+from jaxlogreg.data.host import host_rows
 from jaxlogreg.data.meter import Meter
 from jaxlogreg.data.resident import ResidentRows
 from jaxlogreg.data.rows import BlockFunction, Cost, Rows
+from jaxlogreg.data.shuffling import shuffled_whole, to_device
 from jaxlogreg.maths.arrays import Array
 from jaxlogreg.maths.loops import map_blocks, rows_per_block, sum_blocks
 from jaxlogreg.maths.sums import Block
@@ -21,8 +22,7 @@ class DeviceRows(ResidentRows):
 
     def __init__(self, block: Block, classes: int = 2, meter: Meter | None = None) -> None:
         super().__init__(block, classes, meter)
-        with jax.enable_x64(True):
-            self._placed = jax.device_put(block)
+        self._placed = to_device(block)
 
     def sum(self, function: BlockFunction, *args: Any, cost: Cost) -> tuple[Array, ...]:
         return tuple(np.array(part) for part in self._pass(sum_blocks, function, args, cost))
@@ -31,7 +31,7 @@ class DeviceRows(ResidentRows):
         return np.asarray(self._pass(map_blocks, function, args, cost))
 
     def take(self, indices: Array) -> Block:
-        if isinstance(self.block.X, np.ndarray):
+        if self.in_memory:
             return self.block.select(indices)
         # Padding to a power of two keeps the number of compiled gathers small.
         padded = np.pad(indices, (0, 2 ** len(indices).bit_length() - len(indices)))
@@ -40,18 +40,21 @@ class DeviceRows(ResidentRows):
 
     def shuffled(self, batch_size: int, rng: np.random.Generator) -> Iterator[tuple[Block, Array]]:
         self.meter.passes += 1
-        yield self._placed, rng.permutation(self.n)
+        yield shuffled_whole(self._placed, self.block, batch_size, rng)
 
     def nearby(self) -> Rows:
-        if on_accelerator(self._placed.X):
+        if on_accelerator(self._placed.X):  # a sparse matrix's curvature is SciPy's work
             return self
-        host = self.block._replace(X=np.asarray(self.block.X))
-        return HostRows(host, len(self.class_totals), self.meter)
+        return host_rows(self.on_host(), len(self.class_totals), self.meter)
 
     def _pass(self, loop: Any, function: BlockFunction, args: tuple[Any, ...], cost: Cost) -> Any:
         self.meter.passes += 1
-        size = rows_per_block(self.width + cost.values_per_row, max(cost.least_rows, 16))
-        return self.meter.run(_pass, self._placed, args, loop=loop, function=function, size=size)
+        entries, data = int(self.entries_per_row) + cost.values_per_row, self._placed
+        size = rows_per_block(entries * (cost.values_per_row if self.sparse else 1), max(cost.least_rows, 16))
+        if self.sparse:
+            starts = self.block.X.indptr
+            data = data._replace(X=data.X.holding((starts[min(size, self.n) :] - starts[: max(self.n - size, 0) + 1]).max()))
+        return self.meter.run(_pass, data, args, loop=loop, function=function, size=size)
 
 
 def on_accelerator(array: Array) -> bool:

@@ -5,21 +5,24 @@ and no copy of an array that is unaligned or column-major, which most users' arr
 """
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from jaxlogreg.data import threads
+from jaxlogreg.data.meter import Meter
 from jaxlogreg.data.resident import ResidentRows
 from jaxlogreg.data.rows import BlockFunction, Cost
-from jaxlogreg.data.shuffling import shuffled_buffers
-from jaxlogreg.maths.arrays import Array
+from jaxlogreg.data.shuffling import shuffled_buffers, shuffled_whole, to_device
+from jaxlogreg.maths.arrays import Array, csr_view
 from jaxlogreg.maths.sums import Block
 
 # A block must stay in cache between the two products of a pass. Smaller blocks than this lose more
 # to Python's lock than they gain.
-_BLOCK_BYTES = 6 * 2**20
-_SHARED_BYTES = 2**20  # less work than this is done before another thread wakes
+_BLOCK_BYTES = 7 * 2**20
+_SHARED_BYTES = 3 * 2**20  # less work than this is done before another thread wakes
+_ENTRIES_PER_COLUMN = 30
 _TEMPORARIES = 6  # arrays of the logits' size that a block function holds at once
 
 
@@ -28,11 +31,12 @@ class HostRows(ResidentRows):
 
     def sum(self, function: BlockFunction, *args: Any, cost: Cost) -> tuple[Array, ...]:
         def over(spans: Sequence[slice]) -> list[Array]:
-            return _add_up(function(self._read(span), *args) for span in spans)
+            return add_up(function(self._read(span), *args) for span in spans)
 
         self.meter.passes += 1
-        first, *rest = threads.in_ranges(over, self._spans(cost))
-        return tuple(_add_up(iter([first, *rest])) if rest else first)
+        if len(spans := self._spans(cost)) == 1:
+            return tuple(over(spans))
+        return tuple(add_up(iter(threads.in_ranges(over, spans))))
 
     def map(self, function: BlockFunction, *args: Any, cost: Cost) -> Array:
         def over(spans: Sequence[slice]) -> list[Array]:
@@ -72,21 +76,60 @@ class HostRows(ResidentRows):
         return 8 if self._column_major() else 1
 
     def _spans(self, cost: Cost) -> list[slice]:
-        row_bytes = (self.width + _TEMPORARIES * cost.values_per_row) * max(self.dtype.itemsize, 4)
+        """Blocks of about equal size, as many for each thread."""
+        row_bytes = (self.entries_per_row + _TEMPORARIES * cost.values_per_row) * max(self.dtype.itemsize, 4)
         if self.n * row_bytes <= _SHARED_BYTES:
             return [slice(0, self.n)]
-        rows = max(_BLOCK_BYTES // row_bytes, cost.least_rows)
-        count = min(-(-self.n // (rows * threads.workers())) * threads.workers(), self.n)
+        rows, workers = self._block_rows(row_bytes, cost), threads.workers()
+        count = min(-(-self.n // (rows * workers)) * workers, self.n)
         return [slice(self.n * i // count, self.n * (i + 1) // count) for i in range(count)]
 
+    def _block_rows(self, row_bytes: float, cost: Cost) -> int:
+        return max(int(_BLOCK_BYTES / row_bytes), cost.least_rows)
+
     def _read(self, span: slice) -> Block:
-        block = self.block.select(span)
+        block = self.block if span.stop - span.start == self.n else self.block.select(span)
         if block.X.itemsize in block.X.strides and min(block.X.strides) > 0:
             return block
         return block._replace(X=np.ascontiguousarray(block.X))  # BLAS needs one unit stride
 
 
-def _add_up(results: Iterator[Sequence[Array]]) -> list[Array]:
+class SparseRows(HostRows):
+    """A CSR array, whose entries may be unsorted or repeated. SciPy's products release the lock."""
+
+    def take(self, indices: Array) -> Block:
+        return self.block.select(indices)
+
+    def shuffled(self, batch_size: int, rng: np.random.Generator) -> Iterator[tuple[Block, Array]]:
+        self.meter.passes += 1
+        yield shuffled_whole(self._placed, self.block, batch_size, rng)
+
+    @cached_property
+    def _placed(self) -> Block:
+        return to_device(self.block)
+
+    def _run(self) -> int:
+        return 1
+
+    def _block_rows(self, row_bytes: float, cost: Cost) -> int:
+        """Each block makes a whole gradient, so it should hold many entries for each column."""
+        amortised = min(_ENTRIES_PER_COLUMN * self.width / max(self.entries_per_row, 1), 8 * _BLOCK_BYTES / row_bytes)
+        return max(super()._block_rows(row_bytes, cost), int(amortised))
+
+    def _read(self, span: slice) -> Block:
+        X = self.block.X
+        starts = X.indptr[span.start : span.stop + 1]
+        entries = slice(starts[0], starts[-1])
+        rows = csr_view(X.data[entries], X.indices[entries], starts - starts[0], self.width)
+        return self.block._replace(X=None).select(span)._replace(X=rows)
+
+
+def host_rows(block: Block, classes: int, meter: Meter | None = None) -> HostRows:
+    return (HostRows if isinstance(block.X, np.ndarray) else SparseRows)(block, classes, meter)
+
+
+def add_up(results: Iterator[Sequence[Array]]) -> list[Array]:
+    """The sums, in float64, of corresponding arrays. The first of them may be overwritten."""
     totals = [np.asarray(part, np.float64) for part in next(results)]
     for result in results:
         for total, part in zip(totals, result, strict=True):

@@ -2,9 +2,10 @@
 
 import jax
 import numpy as np
+from scipy.sparse import issparse
 
 from jaxlogreg.data.device import DeviceRows, on_accelerator
-from jaxlogreg.data.host import HostRows
+from jaxlogreg.data.host import host_rows
 from jaxlogreg.data.resident import ResidentRows
 from jaxlogreg.maths.sums import Block
 
@@ -16,15 +17,16 @@ _DEVICE_SHARE = 0.8  # of an accelerator's free memory; the rest is for the bloc
 def place(block: Block, classes: int, *, compiled: bool = False) -> ResidentRows:
     """An accelerator if X is on one, or is large and fits; else the host.
 
-    `compiled` asks for compiled passes even where they save no time, unless that takes a large copy.
+    `compiled` asks for compiled passes even where they save no time, unless that takes a large copy
+    or X is sparse, where SciPy is several times faster on a CPU.
     """
-    X = block.X
-    if on_accelerator(X) or (compiled and (isinstance(X, jax.Array) or X.nbytes <= _FREE_TO_COPY)):
+    X, sparse = block.X, issparse(block.X)
+    size = X.data.nbytes + X.indices.nbytes if sparse else X.nbytes
+    if on_accelerator(X) or (compiled and not sparse and (isinstance(X, jax.Array) or size <= _FREE_TO_COPY)):
         return DeviceRows(block, classes)
-    block = block._replace(X=np.asarray(X))
-    if X.nbytes >= _WORTH_A_TRANSFER and X.nbytes <= _DEVICE_SHARE * _free_device_bytes():
+    if size >= _WORTH_A_TRANSFER and size <= _DEVICE_SHARE * _free_device_bytes():
         return DeviceRows(block, classes)
-    return HostRows(block, classes)
+    return host_rows(block if sparse else block._replace(X=np.asarray(X)), classes)
 
 
 def _free_device_bytes() -> int:

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from jaxlogreg.data.meter import Meter
 from jaxlogreg.data.rows import BlockFunction, Cost, NotFiniteError, Rows
 from jaxlogreg.data.sampling import Lottery, Sample, spread_evenly
-from jaxlogreg.maths.arrays import Array, namespace
+from jaxlogreg.maths.arrays import Array, entrywise, namespace, project
 from jaxlogreg.maths.sums import Block
 
 # A class with less than this part of an even share is rare, and is sampled more often.
@@ -22,6 +23,9 @@ class ResidentRows(Rows):
     def __init__(self, block: Block, classes: int = 2, meter: Meter | None = None) -> None:
         self.block, self.meter = block, meter or Meter()
         (self.n, self.width), self.dtype = block.X.shape, block.X.dtype
+        self.sparse = isinstance(block.X, csr_array)
+        self.entries_per_row = block.X.nnz / max(self.n, 1) if self.sparse else self.width
+        self.in_memory = self.sparse or isinstance(block.X, np.ndarray)
         self.class_totals = class_totals(block, classes)
 
     @abstractmethod
@@ -34,7 +38,7 @@ class ResidentRows(Rows):
 
     def pilot(self, size: int, rng: np.random.Generator) -> Sample:
         if size >= self.n:
-            return Sample(self.block._replace(X=np.asarray(self.block.X)), None)
+            return Sample(self.on_host(), None)
         shares = self.class_totals / self.class_totals.sum()
         if self.block.weight is None and shares.min() * len(shares) > _RARE:
             indices = spread_evenly(self.n, size, self._run(), rng)
@@ -55,11 +59,15 @@ class ResidentRows(Rows):
         return self._by_lottery(self.map(score, *args, cost=cost), Lottery(sizes, rng))
 
     def require_finite(self) -> None:
-        rows = np.flatnonzero(~self.map(_all_finite, cost=Cost()))
+        rows = np.flatnonzero(~self.map(_all_finite, np.ones(self.width, np.float32), cost=Cost()))
         if len(rows):
-            values = self.take(rows[:1]).X[0].astype(np.float64)
+            row = self.take(rows[:1]).X
+            values = (row.toarray() if self.sparse else row)[0].astype(np.float64)
             column = int(np.flatnonzero(~np.isfinite(values))[0])
             raise NotFiniteError(int(rows[0]), column, values[column])
+
+    def on_host(self) -> Block:
+        return self.block if self.in_memory else self.block._replace(X=np.asarray(self.block.X))
 
     def _run(self) -> int:
         """How many neighbouring rows cost no more to fetch than one."""
@@ -84,5 +92,6 @@ def class_totals(block: Block, classes: int) -> Array:
     return np.bincount(block.y, block.weight, classes).astype(np.float64)
 
 
-def _all_finite(block: Block) -> Array:
-    return namespace(block.X).isfinite(block.X).all(1)
+def _all_finite(block: Block, ones: Array) -> Array:
+    xp = namespace(ones)
+    return project(entrywise(lambda x: (~xp.isfinite(x)).astype(ones.dtype), block.X), ones) == 0

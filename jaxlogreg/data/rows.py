@@ -41,6 +41,9 @@ class Rows(ABC):
     n: int
     width: int
     dtype: np.dtype  # of X as it is stored
+    sparse: bool
+    entries_per_row: float  # that are stored
+    in_memory: bool  # the host's, so that a sample may be all rows at no cost
     class_totals: Array  # the summed weight of each class
     meter: Meter
 
@@ -84,7 +87,7 @@ class Rows(ABC):
 
 def arithmetic_for(storage: np.dtype) -> np.dtype:
     """float32 if it holds every stored value exactly, else float64."""
-    return np.dtype(np.float32 if storage == np.float32 or storage.itemsize < 4 else np.float64)
+    return np.dtype(np.float32 if storage.itemsize < 4 or storage == np.float32 else np.float64)
 
 
 def rounding_of(storage: np.dtype) -> float:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse import issparse, vstack
 
 from jaxlogreg.maths.arrays import Array
 from jaxlogreg.maths.sums import Block
@@ -64,5 +65,8 @@ class Lottery:
 
 def join(blocks: Sequence[Block]) -> Block:
     """The rows of several blocks on the host, one after another."""
-    fields = zip(*blocks, strict=True)
-    return Block(*(None if parts[0] is None else np.concatenate(parts) for parts in fields))
+
+    def stacked(parts: Sequence[Array]) -> Array:
+        return vstack(parts, format="csr") if issparse(parts[0]) else np.concatenate(parts)
+
+    return Block(*(None if parts[0] is None else stacked(parts) for parts in zip(*blocks, strict=True)))

@@ -9,9 +9,12 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
+import jax
 import numpy as np
+from scipy.sparse import issparse
 
 from jaxlogreg.maths.arrays import Array
+from jaxlogreg.maths.sparse import Csr
 from jaxlogreg.maths.sums import Block
 
 Item = TypeVar("Item")
@@ -19,6 +22,21 @@ Item = TypeVar("Item")
 _BUFFER_BYTES = 8 * 2**20
 _RUN = 16  # rows; a cache line's worth of each column of a column-major array
 _ALIGNMENT = 64  # bytes; JAX shares a NumPy buffer only if it starts on such a boundary
+
+
+def to_device(data: Block) -> Block:
+    """The rows as arguments for compiled code."""
+    with jax.enable_x64(True):
+        return jax.device_put(data._replace(X=Csr.of(data.X)) if issparse(data.X) else data)
+
+
+def shuffled_whole(placed: Block, data: Block, batch_size: int, rng: np.random.Generator) -> tuple[Block, Array]:
+    """All rows as one block, in a random order; `placed` is `to_device(data)`."""
+    order = rng.permutation(len(data.y))
+    if issparse(data.X):
+        entries = np.add.reduceat(np.diff(data.X.indptr)[order], np.arange(0, len(order), batch_size))
+        placed = placed._replace(X=placed.X.holding(entries.max()))
+    return placed, order
 
 
 def buffer_rows(row_bytes: int, batch_size: int) -> int:

@@ -8,9 +8,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from scipy.sparse import issparse
 
 from jaxlogreg.data.rows import NotFiniteError
-from jaxlogreg.maths.arrays import Array
+from jaxlogreg.maths.arrays import Array, convert, csr_view
 
 Names = tuple[Any, ...] | None
 
@@ -29,6 +30,8 @@ def read_features(X: Any, wanted: Names = None) -> tuple[Array, Names]:
                 )
             X, names = X[list(wanted)], wanted
         X = _from_frame(X, names)
+    elif issparse(X):
+        X = _from_sparse(X)
     elif np.ma.isMaskedArray(X) and np.ma.is_masked(X):
         X = X.astype(float).filled(np.nan)
     elif not isinstance(X, jax.Array):
@@ -62,6 +65,15 @@ def listed(items: Sequence[Any], most: int = 12) -> str:
     return shown + (f" and {len(items) - most} more" if len(items) > most else "")
 
 
+def _from_sparse(X: Any) -> Array:
+    """CSR is used as it is; any other format is converted, which copies its entries."""
+    if X.ndim != 2 or X.dtype.kind not in "biuf":
+        return X
+    X = X.tocsr()
+    columns, starts = X.indices[: X.nnz], X.indptr.astype(X.indices.dtype, copy=False)
+    return csr_view(X.data[: X.nnz], columns, starts, X.shape[1])
+
+
 def _from_frame(frame: Any, names: tuple[Any, ...]) -> Array:
     kinds = set(frame.dtypes)
     if not hasattr(frame, "iloc"):  # polars
@@ -86,7 +98,7 @@ def _from_frame(frame: Any, names: tuple[Any, ...]) -> Array:
 
 def _numeric(X: Array, names: Names) -> Array:
     if X.dtype.kind in "biuf" or X.dtype == jnp.bfloat16:
-        return X if X.dtype.isnative and X.dtype.itemsize <= 8 else X.astype(np.float64)
+        return X if X.dtype.isnative and X.dtype.itemsize <= 8 else convert(X, np.float64)
     if X.dtype.kind != "O":
         kind = "text" if X.dtype.kind in "SUT" else X.dtype
         raise ValueError(f"X must hold real numbers, not {kind}.")

@@ -27,6 +27,7 @@ def fit(
     y: Any,
     *,
     l2: float = 0.0,
+    l1: float = 0.0,
     sample_weight: Any = None,
     class_weight: Any = None,
     offset: Any = None,
@@ -41,12 +42,12 @@ def fit(
     init: Model | Params | None = None,
     callback: Callable[[Iterate], object] | None = None,
 ) -> Model:
-    """Minimise F = the weighted mean negative log-likelihood + l2 * sum(coef**2).
+    """Minimise F = the weighted mean negative log-likelihood + l2 |coef|^2 + l1 |coef|_1.
 
     Args:
-        X: an array, list or data frame of shape (rows, columns). It is never written to.
+        X: an array, list, data frame or SciPy sparse matrix of shape (rows, columns). It is never written to.
         y: labels of any kind. Of two classes, the greater is the positive one.
-        l2: the penalty, in the units of X's columns. The intercept is never penalised.
+        l2, l1: the penalties, in the units of X's columns. The intercept is never penalised.
         sample_weight: a weight of 0 or more for each row.
         class_weight: "balanced", or a dict from label to weight.
         offset: a known term of each row's logit.
@@ -66,12 +67,12 @@ def fit(
     >>> model.status, model.coef.round(4).tolist()
     ('converged', [1.3863])
     """
-    l2 = require_number("l2", l2)
+    l2, l1 = require_number("l2", l2), require_number("l1", l1)
     if not (learning_rate is None or callable(learning_rate)):
         learning_rate = require_number("learning_rate", learning_rate, positive=True)
     if not (callback is None or callable(callback)):
         raise ValueError(f"callback must be a function of one iterate, not {callback!r}.")
-    sampling, shuffling = np.random.default_rng(require_integer("seed", seed, least=0)).spawn(2)
+    rng = np.random.default_rng(require_integer("seed", seed, least=0))
     problem = read_problem(X, y, sample_weight, offset, class_weight, compiled=solver != "auto")
     settings = settings_for(
         solver,
@@ -83,10 +84,12 @@ def fit(
         if batch_size is None
         else require_integer("batch_size", batch_size, least=1),
         precondition=precondition,
+        l1=l1,
     )
 
     def watch(iterate: Iterate) -> bool:
-        show(iterate)
+        if show:
+            show(iterate)
         return callback is not None and bool(callback(iterate))
 
     # Overflow is expected of a trial step, and is dealt with where its result is used.
@@ -97,11 +100,11 @@ def fit(
         progress_bar(settings) as show,
     ):
         curvature = curvature_for(
-            problem.rows, l2=l2, fit_intercept=bool(fit_intercept), rng=sampling
+            problem.rows, l2=l2, l1=l1, fit_intercept=bool(fit_intercept), rng=rng
         )
         theta = None if init is None else _warm_start(init, problem, curvature.objective)
-        method = method_for(solver, curvature, settings, shuffling)
-        outcome = Driver(method, curvature, settings).run(theta, watch)
+        method = method_for(solver, curvature, settings, rng.spawn(1)[0] if settings.batch_size else rng)
+        outcome = Driver(method, curvature, settings).run(theta, watch if show or callback else None)
 
     columns = outcome.separation.columns if outcome.separation else []
     model = Model(
@@ -115,7 +118,7 @@ def fit(
         history=outcome.history,
         feature_names=problem.names,
         separating_columns=tuple(problem.names[j] if problem.names else j for j in columns),
-        l2=l2,
+        l2=l2, l1=l1,
         fit_intercept=bool(fit_intercept),
         has_offset=problem.has_offset,
         has_weights=problem.has_weights,
@@ -148,4 +151,4 @@ def _warm_start(init: Any, problem: Problem, objective: Objective) -> Array:
         raise ValueError(f"init's coef and intercept must have the shapes {expected}, not {found}.")
     if not all(np.isfinite(part).all() for part in params):
         raise ValueError("init holds a NaN or an infinity.")
-    return objective.centred(objective.from_params(params))
+    return objective.from_params(params)

@@ -31,6 +31,7 @@ class Model:
     feature_names: Names = field(repr=False)
     separating_columns: tuple[Any, ...] = field(repr=False)  # names, or else indices
     l2: float = field(repr=False)
+    l1: float = field(repr=False)
     fit_intercept: bool = field(repr=False)
     has_offset: bool = field(repr=False)
     has_weights: bool = field(repr=False)

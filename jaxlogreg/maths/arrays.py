@@ -1,15 +1,21 @@
-"""The few array operations that are spelt differently in JAX and in NumPy.
+"""The few array operations that depend on how X is stored.
 
-Everything else in `maths` is written once and runs on either: traced and compiled for JAX arrays,
-eagerly on BLAS for NumPy arrays. Per-row values keep rows on their last axis, so that two classes,
-shape (n,), and K classes, shape (K, n), go through the same products.
+Everything else in `maths` is written once and runs on any storage: traced and compiled for JAX
+arrays, eagerly for those of NumPy and SciPy. Per-row values keep rows on their last axis, so that
+two classes, shape (n,), and K classes, shape (K, n), go through the same products.
 """
 
+from collections.abc import Callable
+from dataclasses import replace
 from types import ModuleType
 from typing import Any, TypeAlias
 
+import jax
 import jax.numpy as jnp
 import numpy as np
+from scipy.sparse import csr_array
+
+from jaxlogreg.maths.sparse import Entries
 
 Array: TypeAlias = Any
 
@@ -17,44 +23,126 @@ OUT_OF_REACH = 1e30  # a logit that outweighs any other, yet is finite in float3
 
 # Without this a GPU multiplies float32 in TF32, which keeps about three digits.
 _PRECISION = "highest"
+# BLAS copies X before it multiplies, unless the product is this small. For a few logits per row the
+# copy is half of the time, so such products are made in tiles.
+_TILE_PRODUCTS, _TILE_ROWS, _FEW = 2**19, 256, 24
 
 
 def namespace(array: Array) -> ModuleType:
     """`numpy` or `jax.numpy`, whichever the array belongs to."""
-    return np if isinstance(array, np.ndarray | np.generic) else jnp
+    return np if isinstance(array, (np.ndarray, np.generic)) else jnp
+
+
+def per_row(values: Array, like: Array) -> Array:
+    """`values` with the rank of `like`, for callers that forbid implicit broadcasting."""
+    return values[(None,) * (like.ndim - values.ndim)]
 
 
 def project(X: Array, coef: Array) -> Array:
     """x_i . coef for every row: (n, d) and (..., d) give (..., n)."""
     if namespace(coef) is jnp:
+        if isinstance(X, Entries):
+            return X.project(coef)
         return jnp.tensordot(coef, X, (-1, -1), precision=_PRECISION)
-    if coef.ndim > 2:  # one wide product beats a stack of narrow ones
-        return project(X, coef.reshape(-1, coef.shape[-1])).reshape(*coef.shape[:-1], -1)
-    return coef @ X.T
+    if coef.ndim == 1:
+        return X @ coef
+    flat = coef.reshape(-1, coef.shape[-1]) if coef.ndim > 2 else coef
+    if len(tiles := _tiles(X, len(flat))):
+        columns, done = np.ascontiguousarray(flat.T), tiles.size // X.shape[1]
+        product = np.empty((len(flat), len(X)), coef.dtype)
+        product[:, :done], product[:, done:] = (tiles @ columns).reshape(done, -1).T, flat @ X[done:].T
+    else:
+        product = flat @ X.T if isinstance(X, np.ndarray) else np.ascontiguousarray((X @ flat.T).T)
+    return product.reshape(*coef.shape[:-1], X.shape[0])
 
 
 def back_project(values: Array, X: Array) -> Array:
     """sum_i values_i x_i: (..., n) and (n, d) give (..., d). Unlike X.T @ values, copies nothing."""
     if namespace(values) is jnp:
+        if isinstance(X, Entries):
+            return X.back_project(values)
         return jnp.matmul(values, X, precision=_PRECISION)
-    if values.ndim > 2:
-        flat = values.reshape(-1, values.shape[-1])
-        return back_project(flat, X).reshape(*values.shape[:-1], -1)
-    return values @ X
+    if values.ndim == 1:
+        return values @ X
+    flat = values.reshape(-1, values.shape[-1])
+    if len(tiles := _tiles(X, len(flat))):
+        done = tiles.size // X.shape[1]
+        tiled = flat[:, :done].reshape(len(flat), len(tiles), -1).transpose(1, 0, 2)
+        product = (tiled @ tiles).sum(0) + flat[:, done:] @ X[done:]
+    else:
+        product = flat @ X
+    return product.reshape(*values.shape[:-1], X.shape[1])
 
 
 def gram(X: Array, weight: Array) -> Array:
     """sum_i weight_i x_i x_i^T, for weights that are not negative."""
     if namespace(weight) is jnp:
         return back_project((X * weight[:, None]).T, X)
+    if isinstance(X, csr_array):
+        return (X.T.tocsr() @ _like(X, X.data * np.repeat(weight, np.diff(X.indptr)))).toarray()
     scaled = X * np.sqrt(weight)[:, None]
     return scaled.T @ scaled  # BLAS sees the symmetry and does half the work
 
 
-def split_by_sign(z: Array) -> tuple[Array, Array]:
-    """min(z, 0) and max(z, 0)."""
-    if namespace(z) is np:
-        return np.minimum(z, 0), np.maximum(z, 0)
-    # Autodiff averages the two branches of min and max at 0, which is every logit at w = 0, and so
-    # loses the curvature there. `where` commits to one branch.
-    return jnp.where(z < 0, z, 0), jnp.where(z < 0, 0, z)
+def entrywise(function: Callable[..., Array], X: Array, *per_column: Array) -> Array:
+    """`function` of each entry and of its column's values; it must leave zeros as they are."""
+    if isinstance(X, Entries):
+        return replace(X, values=function(X.values, *(each[X.columns] for each in per_column)))
+    if isinstance(X, csr_array):
+        return _like(X, function(X.data, *(each[X.indices] for each in per_column)))
+    return function(X, *(each[None] for each in per_column))
+
+
+def own_class(values: Array, y: Array) -> Array:
+    """Each row's value at its own class: (..., K, n) gives (..., n). NaN where y is."""
+    if namespace(values) is np:
+        return values[..., y.astype(np.intp), np.arange(len(y))]
+    return jnp.where(_is_own(values, y), values, 0).sum(-2) + per_row(0 * y, values[..., 0, :])
+
+
+def with_own_class(values: Array, y: Array, new: Array) -> Array:
+    """`values`, of shape (K, n), with `new` at each row's own class. It may be overwritten."""
+    if namespace(values) is np:
+        values[y.astype(np.intp), np.arange(len(y))] = new
+        return values
+    return jnp.where(_is_own(values, y), per_row(jnp.asarray(new, values.dtype), values), values)
+
+
+def csr_view(values: Array, columns: Array, starts: Array, width: int) -> csr_array:
+    """A CSR array on these very buffers.
+
+    SciPy copies a slice if it can see that it is a small part of a larger array; through a
+    memoryview it cannot.
+    """
+    parts = np.asarray(values.data), np.asarray(columns.data), starts
+    return csr_array(parts, shape=(len(starts) - 1, width))
+
+
+def convert(values: Array, dtype: Any) -> Array:
+    """`values` in `dtype`, copied only if it must be."""
+    if values is None or values.dtype == dtype:
+        return values
+    if isinstance(values, csr_array | Entries):  # SciPy's own way would sort the user's array
+        return entrywise(lambda entries: entries.astype(dtype), values)
+    return values.astype(dtype)
+
+
+def stack_map(function: Callable[[Array], Array], inputs: Array) -> Array:
+    """`function` of each row of `inputs`, one at a time, stacked."""
+    return jax.lax.map(function, inputs) if namespace(inputs) is jnp else np.stack([*map(function, inputs)])
+
+
+def _is_own(values: Array, y: Array) -> Array:
+    return per_row(jnp.arange(values.shape[-2], dtype=y.dtype)[:, None] == y[None], values)
+
+
+def _like(X: csr_array, values: Array) -> csr_array:
+    return csr_view(values, X.indices, X.indptr, X.shape[1])
+
+
+def _tiles(X: Array, logits: int) -> Array:
+    """Most of X's rows as a stack of small matrices; none, if that would not be faster."""
+    rows = min(_TILE_PRODUCTS // max(logits * X.shape[1], 1), _TILE_ROWS)
+    if not (isinstance(X, np.ndarray) and X.flags.c_contiguous and X.size) or logits > _FEW or rows < 2 * logits:
+        return ()
+    return X[: len(X) // rows * rows].reshape(-1, rows, X.shape[1]) if len(X) >= 4 * rows else ()

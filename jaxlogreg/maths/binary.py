@@ -6,21 +6,31 @@ With p = sigmoid(z) = 1 / (1 + exp(-z)), whose derivative is p (1 - p):
     residual  = d loss / dz      = p - y
     curvature = d residual / dz  = p (1 - p)
 
-Write z = lo + hi with lo = min(z, 0) and hi = max(z, 0). Then p : (1 - p) = exp(lo) : exp(-hi), and
-neither side of that ratio can overflow. Nothing below subtracts p from 1, so the tails keep their
-relative accuracy.
+All three are worked out from the nearer class, c = 1 if z >= 0 else 0, and the odds against it,
+e = exp(-|z|), which cannot overflow:
+
+    p = c + (1 - 2c) e / (1 + e)        loss = ln(1 + e) + (c - y) z
+
+Nothing subtracts p from 1, so the tails keep their relative accuracy. To autodiff c is a constant
+and either branch is the true function, so its derivatives are right at z = 0 too, where those of
+`abs` and `max` are not.
 """
 
-from jaxlogreg.maths.arrays import OUT_OF_REACH, Array, back_project, gram, namespace, split_by_sign
+from jaxlogreg.maths.arrays import OUT_OF_REACH, Array, back_project, gram, namespace, per_row
+
+
+def _nearer_class(logits: Array) -> tuple[Array, Array, Array]:
+    """c, e, and p - c."""
+    nearer = (logits >= 0).astype(logits.dtype)
+    away = 1 - 2 * nearer
+    odds = namespace(logits).exp(away * logits)
+    return nearer, odds, away * odds / (1 + odds)
 
 
 def probabilities(logits: Array) -> tuple[Array, Array]:
     """P(y = 0) and P(y = 1)."""
-    xp = namespace(logits)
-    lo, hi = split_by_sign(logits)
-    against, towards = xp.exp(-hi), xp.exp(lo)
-    total = against + towards
-    return against / total, towards / total
+    nearer, _, doubt = _nearer_class(logits)
+    return (1 - nearer) - doubt, nearer + doubt
 
 
 def logit(p: Array) -> Array:
@@ -30,25 +40,28 @@ def logit(p: Array) -> Array:
 
 def loss_and_residual(logits: Array, y: Array) -> tuple[Array, Array]:
     """The negative log-likelihood of each row, and p - y."""
-    xp = namespace(logits)
-    lo, hi = split_by_sign(logits)
-    against, towards, not_y = xp.exp(-hi), xp.exp(lo), 1 - y
-    loss = xp.log1p(against * towards) + not_y * hi - y * lo
-    return loss, (not_y * towards - y * against) / (against + towards)
+    nearer, odds, doubt = _nearer_class(logits)
+    error = nearer - y
+    return namespace(logits).log1p(odds) + error * logits, error + doubt
 
 
 def curvature(logits: Array, y: Array, smoothing: float = 0.0) -> Array:
-    """p (1 - p), after moving p the fraction smoothing / (1 + |z|) of the way to y."""
-    q, p = probabilities(logits)
-    if smoothing:
-        move = ((1 - y) * p - y * q) * smoothing / (1 + abs(logits))
-        q, p = q + move, p - move
-    return p * q
+    """p (1 - p); for a row on the wrong side, at least smoothing / (1 + |z|)."""
+    nearer, odds, _ = _nearer_class(logits)
+    exact = odds / (1 + odds) ** 2
+    if not smoothing:
+        return exact
+    return namespace(logits).maximum(exact, smoothing * abs(nearer - y) / (1 + abs(logits)))
+
+
+def variances(curvature: Array) -> Array:
+    """p (1 - p), the diagonal of each row's curvature."""
+    return curvature
 
 
 def residual_change(curvature: Array, logit_change: Array) -> Array:
     """To first order, how the residuals move when the logits do."""
-    return namespace(curvature).broadcast_to(curvature, logit_change.shape) * logit_change
+    return per_row(curvature, logit_change) * logit_change
 
 
 def hessian(curvature: Array, weight: Array, X: Array) -> Array:
@@ -61,7 +74,7 @@ def hessian(curvature: Array, weight: Array, X: Array) -> Array:
 
 def margins(logits: Array, y: Array) -> Array:
     """How far each row's own class leads the other: shape (..., 1, n)."""
-    return (logits * (2 * y - 1))[..., None, :]
+    return (logits * per_row(2 * y - 1, logits))[..., None, :]
 
 
 def rule_out(rivals: Array, y: Array) -> Array:

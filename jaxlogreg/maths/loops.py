@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxlogreg.maths.arrays import Array
+from jaxlogreg.maths.sparse import Csr
 from jaxlogreg.maths.sums import Block
 
 # Entries per block. A CPU wants a block in its L2 cache; a GPU wants few, large kernels.
@@ -50,15 +51,15 @@ def map_blocks(function: Callable[[Block], Array], data: Block, size: int) -> Ar
 
 
 def _layout(data: Block, size: int) -> tuple[int, Array]:
-    n = len(data.X)
+    n = data.X.shape[0]
     first = min(n, (n - 1) % size + 1)
     return first, jnp.arange(first, n, size)
 
 
 def _window(data: Block, start: Array, size: int) -> Block:
-    return jax.tree.map(
-        lambda field: jax.lax.dynamic_slice_in_dim(
-            field, start, size, allow_negative_indices=False
-        ),
-        data,
-    )
+    def rows_of(field: Array) -> Array:
+        if isinstance(field, Csr):
+            return field[start + jnp.arange(size)]
+        return jax.lax.dynamic_slice_in_dim(field, start, size, allow_negative_indices=False)
+
+    return Block(*(None if field is None else rows_of(field) for field in data))

@@ -10,14 +10,10 @@ Logits have shape (K, n). Subtracting a row's largest logit changes nothing and 
 Where p_k is near 1, 1 - p_k is the sum of the other probabilities, never a difference.
 """
 
-from jaxlogreg.maths.arrays import OUT_OF_REACH, Array, gram, namespace
+import numpy as np
 
-
-def indicators(y: Array, logits: Array) -> Array:
-    """e_y for every row, shape (K, n); NaN where y is NaN."""
-    xp = namespace(logits)
-    classes = xp.arange(logits.shape[-1 - y.ndim], dtype=y.dtype).reshape(-1, *(1,) * y.ndim)
-    return (classes == y[None]).astype(logits.dtype) + 0 * y[None]
+from jaxlogreg.maths import binary
+from jaxlogreg.maths.arrays import OUT_OF_REACH, Array, namespace, own_class, per_row, stack_map, with_own_class
 
 
 def probabilities(logits: Array) -> Array:
@@ -29,28 +25,27 @@ def probabilities(logits: Array) -> Array:
 def loss_and_residual(logits: Array, y: Array) -> tuple[Array, Array]:
     """The negative log-likelihood of each row, and p - e_y."""
     xp = namespace(logits)
-    own = indicators(y, logits)
     shifted = logits - logits.max(0, keepdims=True)
-    own_logit = (own * shifted).sum(0)
-    rivals = xp.exp(shifted) * (1 - own)
+    own_logit = own_class(shifted, y)
+    rivals = with_own_class(xp.exp(shifted), y, 0)
     own_odds, rival_odds = xp.exp(own_logit), rivals.sum(0)
     loss = xp.log1p((own_odds - 1) + rival_odds) - own_logit
-    return loss, (rivals - own * rival_odds[None]) / (own_odds + rival_odds)[None]
+    return loss, with_own_class(rivals, y, -rival_odds) * (1 / (own_odds + rival_odds))[None]
 
 
 def curvature(logits: Array, y: Array, smoothing: float = 0.0) -> Array:
-    """p, which stands for diag(p) - p p^T, moved smoothing / (1 + max z - z_y) of the way to e_y."""
+    """p, which stands for diag(p) - p p^T; p_y is at least smoothing / (K (1 + max z - z_y))."""
     p = probabilities(logits)
     if not smoothing:
         return p
-    own = indicators(y, logits)
-    return p + (own - p) * smoothing / (1 + (logits.max(0) - (own * logits).sum(0)))[None]
+    own, least = own_class(p, y), smoothing / len(p) / (1 + (logits.max(0) - own_class(logits, y)))
+    move = namespace(p).maximum(least - own, 0)
+    return with_own_class(p * (1 - move)[None], y, own * (1 - move) + move)
 
 
 def residual_change(p: Array, logit_change: Array) -> Array:
     """(diag(p) - p p^T) dz: to first order, how the residuals move when the logits do."""
-    xp = namespace(p)
-    p = xp.broadcast_to(p, logit_change.shape)
+    xp, p = namespace(p), per_row(p, logit_change)
     change = logit_change - xp.where(p > 0.5, logit_change, 0).sum(-2, keepdims=True)
     return p * (change - (p * change).sum(-2, keepdims=True))
 
@@ -62,20 +57,25 @@ def variances(p: Array) -> Array:
 
 
 def hessian(p: Array, weight: Array, X: Array) -> Array:
-    """sum_i weight_i (diag(p_i) - p_i p_i^T) (x) (x_i, 1) (x_i, 1)^T, class by class."""
-    xp = namespace(p)
-    X = xp.concatenate([X, xp.ones_like(weight)[:, None]], axis=1)
-    (n, width), classes = X.shape, len(p)
-    between = gram((p.T[:, :, None] * X[:, None, :]).reshape(n, -1), weight)
-    within = xp.stack([gram(X, weight * variance) for variance in variances(p)])
-    same_class = xp.eye(classes, dtype=bool)[:, None, :, None]
-    blocks = xp.where(same_class, within[:, :, None, :], -between.reshape((classes, width) * 2))
-    return blocks.reshape(classes * width, -1)
+    """sum_i weight_i (diag(p_i) - p_i p_i^T) (x) (x_i, 1) (x_i, 1)^T, by pairs of classes."""
+    xp, classes = namespace(p), len(p)
+    first, second = np.triu_indices(classes)
+    variance = variances(p)
+
+    def of_pair(pair: Array) -> Array:
+        j, k = pair
+        return binary.hessian(xp.where(j == k, variance[j], p[j] * p[k]), weight, X)
+
+    blocks = stack_map(of_pair, xp.stack([first, second], axis=1))
+    pair = np.zeros((classes, classes), int)
+    pair[first, second] = pair[second, first] = np.arange(len(first))
+    signs = (2 * np.eye(classes) - 1).astype(p.dtype)[:, :, None, None]
+    return (signs * blocks[pair]).transpose(0, 2, 1, 3).reshape(classes * len(blocks[0]), -1)
 
 
 def margins(logits: Array, y: Array) -> Array:
     """How far each row's own class leads every class: shape (..., K, n), 0 against itself."""
-    return (logits * indicators(y, logits)).sum(-2, keepdims=True) - logits
+    return own_class(logits, y)[..., None, :] - logits
 
 
 def rule_out(rivals: Array, y: Array) -> Array:

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jaxlogreg.maths import arguments, sums
 from jaxlogreg.maths.arrays import Array
 from jaxlogreg.maths.functions import add_penalty, gradient
+from jaxlogreg.maths.sparse import Entries
 from jaxlogreg.maths.sums import Block, Params
 
 
@@ -36,8 +37,11 @@ def per_example_gradients(params: Params, X: Array, y: Array) -> Params:
 
 def minibatch_gradient(params: Params, batch: Block, l2: Array) -> Params:
     """The mean of the rows' gradients, each times its weight, plus the penalty's."""
-    mean = jax.tree.map(lambda part: part.mean(0), _row_gradients(params, batch))
-    return add_penalty(mean, params, l2)
+    if isinstance(batch.X, Entries):  # a gradient for each row would make the batch dense
+        total = sums.pull_back(sums.residuals(params, batch), batch)
+    else:
+        total = jax.tree.map(lambda part: part.sum(0), _row_gradients(params, batch))
+    return add_penalty(jax.tree.map(lambda part: part / len(batch.y), total), params, l2)
 
 
 def descend(params: Params, slope: Params, learning_rate: Array) -> Params:
@@ -49,9 +53,7 @@ def descend(params: Params, slope: Params, learning_rate: Array) -> Params:
 def _row_gradients(params: Params, batch: Block) -> Params:
     def one_row(row: Block) -> Params:
         block = row.astype(params.coef.dtype).select(None)
-        logits = sums.logits(params, block)
-        _, residual = sums.family(params).loss_and_residual(logits, block.y)
-        residual = sums.weighted(residual, block)[..., 0]
+        residual = sums.weighted(sums.residuals(params, block), block)[..., 0]
         return Params(jnp.outer(residual, block.X).reshape(params.coef.shape), residual)
 
     return jax.vmap(one_row)(batch)

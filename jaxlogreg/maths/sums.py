@@ -12,8 +12,10 @@ The pure functions and every solver, on every kind of storage, add up these same
 from types import ModuleType
 from typing import NamedTuple
 
+import jax.numpy as jnp
+
 from jaxlogreg.maths import binary, softmax
-from jaxlogreg.maths.arrays import Array, back_project, namespace, project
+from jaxlogreg.maths.arrays import Array, back_project, convert, namespace, per_row, project
 
 
 class Params(NamedTuple):
@@ -37,9 +39,7 @@ class Block(NamedTuple):
 
     def astype(self, dtype: Array) -> "Block":
         """The same rows in the dtype of the arithmetic."""
-        return Block(
-            *(None if field is None else field.astype(dtype, copy=False) for field in self)
-        )
+        return Block(*[convert(field, dtype) for field in self])
 
 
 def family(params: Params) -> ModuleType:
@@ -54,7 +54,9 @@ def linear(params: Params, block: Block) -> Array:
         return z
     # A row of weight 0 must count for nothing even where it overflows, and 0 * inf is NaN.
     xp = namespace(z)
-    return xp.where(xp.broadcast_to(block.weight == 0, z.shape) & ~(z * z < xp.inf), 0, z)
+    if xp is not jnp and block.weight.all():
+        return z
+    return xp.where(per_row(block.weight == 0, z) & ~(z * z < xp.inf), 0, z)
 
 
 def logits(params: Params, block: Block) -> Array:
@@ -65,9 +67,7 @@ def logits(params: Params, block: Block) -> Array:
 
 def weighted(values: Array, block: Block) -> Array:
     """s_i * values_i."""
-    if block.weight is None:
-        return values
-    return values * namespace(values).broadcast_to(block.weight, values.shape)
+    return values if block.weight is None else values * per_row(block.weight, values)
 
 
 def pull_back(values: Array, block: Block) -> Params:
@@ -80,6 +80,11 @@ def loss_and_gradient(block: Block, params: Params) -> tuple[Array, Array, Array
     """The summed loss, and its gradient by the coefficients and by the intercept."""
     losses, residuals = family(params).loss_and_residual(logits(params, block), block.y)
     return weighted(losses, block).sum(), *pull_back(residuals, block)
+
+
+def residuals(params: Params, block: Block) -> Array:
+    """p_i - y_i: each row's slope by its logits."""
+    return family(params).loss_and_residual(logits(params, block), block.y)[1]
 
 
 def curvature(params: Params, block: Block, smoothing: float = 0.0) -> Array:

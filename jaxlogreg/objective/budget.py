@@ -1,7 +1,7 @@
-"""How large samples should be, and what work on them costs.
+"""How large samples and matrices may be, and what work on them costs.
 
-Costs are in entries of X read by a pass, about 0.1 ns each on two cores. They decide how the time is
-spent, never what the answer is.
+Costs are in dense entries of X read by a pass, about 0.1 ns each on two cores. They decide how the
+time is spent, never what the answer is.
 """
 
 from math import prod
@@ -11,12 +11,29 @@ from jaxlogreg.objective.objective import Objective, theta_shape
 
 _SMALL = 10_000  # rows; so few are their own sample
 _CALL = 400_000  # what any call costs, however few its rows
-_PILOT_ROWS = 4_000
-_PILOT_PER_PARAMETER = 6
+_SPARSE_ENTRY = 8  # an entry reached through an index
+_PILOT_ROWS, _PILOT_PER_PARAMETER = 4_000, 6
 # A sample with r rows per parameter shrinks the gap about r times with each pass.
 _LEAST_PER_PARAMETER, _MOST_PER_PARAMETER = 20, 1_000
-_SAMPLE_WORK = 0.7  # in passes: more rows than this buys would not save a pass
-_SAMPLE_BYTES = 2**28
+_SAMPLE_WORK = 0.9  # in passes: more rows than this buys would not save a pass
+_SPARE_BYTES = 2**27  # may be used however small X is
+_MATRIX_COPIES = 5  # of the Hessian, alive at once while it is factored
+_SPARSE_BLOCK, _DENSE_BLOCK = 500, 4_096  # columns
+BLOCK_ROWS_PER_COLUMN = 8
+_ALWAYS_EXACT = 600  # parameters
+_EXACT_PASSES = 150  # what the blocks may need; a full Hessian is not worth more
+
+
+def affords_hessian(rows: Rows, *, penalised: bool) -> bool:
+    """Whether to keep a full Hessian. Without a penalty it is kept if it fits, to test separation."""
+    parameters = prod(theta_shape(rows))
+    if parameters <= _ALWAYS_EXACT:
+        return True
+    if _MATRIX_COPIES * 8 * parameters**2 > _allowance(rows):
+        return False
+    sample = min(rows.n, _LEAST_PER_PARAMETER * parameters)
+    cost = sample * _hessian_per_row(rows) + parameters**3 / 5
+    return not penalised or cost < _EXACT_PASSES * rows.n * _pass_per_row(rows) / len(theta_shape(rows)) ** 3
 
 
 def pilot_rows(rows: Rows) -> int:
@@ -26,33 +43,70 @@ def pilot_rows(rows: Rows) -> int:
 
 
 def sample_rows(objective: Objective) -> int:
-    parameters = prod(objective.shape)
+    rows, parameters = objective.rows, prod(objective.shape)
     # Fetching a row and solving the sample take about ten reads of it, beside two Hessians.
-    reads = 10 + 2 * _hessian_per_row(objective) / _pass_per_row(objective)
-    affordable = min(_SAMPLE_WORK * objective.rows.n / reads, _MOST_PER_PARAMETER * parameters)
+    reads = 10 + 2 * _hessian_per_row(rows) / _pass_per_row(rows)
+    affordable = min(_SAMPLE_WORK * rows.n / reads, _MOST_PER_PARAMETER * parameters, _SPARE_BYTES / _row_bytes(rows))
     return int(max(affordable, _LEAST_PER_PARAMETER * parameters, 2 * _PILOT_ROWS))
 
 
 def takes_all(objective: Objective, size: int) -> bool:
     """Whether all rows, read in place, are better than a copy of `size` of them."""
-    row_bytes = objective.rows.width * objective.rows.dtype.itemsize
-    allowed = max(_SAMPLE_BYTES, _LEAST_PER_PARAMETER * prod(objective.shape) * row_bytes)
-    return 2 * size > objective.rows.n or size * row_bytes > allowed
+    rows = objective.rows
+    return 2 * size > rows.n or size * _row_bytes(rows) > _allowance(rows) / 2
+
+
+def block_sample_rows(objective: Objective) -> int:
+    """The rows from which blocks are taken: every class's curvature is held for each."""
+    rows = objective.rows
+    by_logits = _SPARE_BYTES // (8 * objective.logits_per_row)
+    if rows.in_memory and not rows.sparse and rows.n <= by_logits:
+        return rows.n
+    return int(min(by_logits, _SPARE_BYTES / 2 / _row_bytes(rows), 100_000))
+
+
+def block_shape(objective: Objective, *, alike: bool) -> tuple[int, int, float]:
+    """How many columns go in a block, how many blocks, and for how many passes.
+
+    While classes are `alike`, one block serves them all. With L1 there is none: its inverse would
+    count on coefficients that are held at zero.
+    """
+    rows, classes = objective.rows, objective.logits_per_row
+    most = 0 if objective.l1 else _SPARSE_BLOCK if rows.sparse else _DENSE_BLOCK
+    columns = min(rows.width, most, rows.n // 2, int((_allowance(rows) / (8 * _MATRIX_COPIES)) ** 0.5))
+    count = classes if 4 * classes * columns**2 <= _SPARE_BYTES else 1
+    each = columns**3 * (BLOCK_ROWS_PER_COLUMN / 45 + 1 / 10)
+    passes = 3 + 2 * rows.sparse + 0.6 * count * each / pass_cost(objective)
+    return (columns, 1, 3) if alike else (columns, count, passes)
+
+
+def history_length(objective: Objective) -> int:
+    """The steps that L-BFGS remembers: more help, until reading them rivals the pass."""
+    return int(min(max(pass_cost(objective) / (12 * prod(objective.shape)), 4), 15))
 
 
 def pass_cost(objective: Objective) -> float:
-    return _CALL + objective.rows.n * _pass_per_row(objective)
+    return _CALL + objective.rows.n * _pass_per_row(objective.rows)
 
 
 def refresh_cost(sample: Objective) -> float:
-    return 3 * _CALL + sample.rows.n * _hessian_per_row(sample) + prod(sample.shape) ** 3 / 5
+    return 2 * _CALL + sample.rows.n * _hessian_per_row(sample.rows) + prod(sample.shape) ** 3 / 5
 
 
-def _pass_per_row(objective: Objective) -> float:
-    logits = objective.logits_per_row
-    return objective.rows.width * (1 + (logits - 1) / 6) + 30 * logits
+def _row_bytes(rows: Rows) -> float:
+    return rows.entries_per_row * (rows.dtype.itemsize + 4 * rows.sparse) + 16
 
 
-def _hessian_per_row(objective: Objective) -> float:
-    parameters = prod(objective.shape)
-    return 2 * _pass_per_row(objective) + parameters + parameters**2 / 45
+def _allowance(rows: Rows) -> float:
+    """Bytes that may be used beside X."""
+    return 1.5 * _SPARE_BYTES + rows.in_memory * rows.n * _row_bytes(rows) / 3
+
+
+def _pass_per_row(rows: Rows) -> float:
+    logits = prod(theta_shape(rows)[:-1])
+    return rows.entries_per_row * (_SPARSE_ENTRY if rows.sparse else 1) * (1 + (logits - 1) / 6) + 30 * logits
+
+
+def _hessian_per_row(rows: Rows) -> float:
+    entries = prod(theta_shape(rows)[:-1]) * (rows.entries_per_row + 1)
+    return 2 * _pass_per_row(rows) + entries + entries**2 * (_SPARSE_ENTRY if rows.sparse else 1 / 45)

@@ -3,12 +3,14 @@
 from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse import issparse
 
 from jaxlogreg.data.rows import arithmetic_for
-from jaxlogreg.maths.arrays import Array
+from jaxlogreg.maths.arrays import Array, convert, entrywise
 from jaxlogreg.maths.sums import Block
 
 ROWS = 512  # enough to tell a column's order of magnitude
+_ENTRIES = 2**18  # fewer rows are taken if they are so wide
 _LARGEST = 1e140  # squares of values, and of their inverses, must stay well within float64
 
 
@@ -21,24 +23,36 @@ class Columns(NamedTuple):
 def describe(block: Block, *, centre: bool) -> Columns:
     """Describe the columns, and with `centre` shift those whose mean would swamp their spread."""
     counted = np.arange(len(block.y)) if block.weight is None else np.flatnonzero(block.weight)
-    block = block.select(counted[:: -(-len(counted) // ROWS)])
+    rows = ROWS if issparse(block.X) else min(ROWS, max(_ENTRIES // max(block.X.shape[1], 1), 32))
+    if len(counted) > rows or block.weight is not None:
+        block = block.select(counted[:: -(-len(counted) // rows)])
     weight = np.ones(len(block.y)) if block.weight is None else block.weight
     weight = weight / weight.sum()
-    # Measured from the first row, a constant column has a mean that is exact and a spread of zero.
-    first = block.X[0].astype(np.float64)
-    X = block.X - first
-    mean = weight @ X
-    reach = np.abs(X).max(0) + np.abs(first)
-    for column in np.flatnonzero(((reach > _LARGEST) | (reach < 1 / _LARGEST)) & (reach > 0)):
-        if np.isfinite(reach[column]):
-            raise ValueError(
-                f"Column {column} of X has values of about {reach[column]:.0e}. Rescale it to lie "
-                f"between {1 / _LARGEST:.0e} and {_LARGEST:.0e}."
-            )
-    spread = np.sqrt(weight @ (X - mean) ** 2)
-    mean += first
+    if issparse(block.X):
+        X = convert(block.X, np.float64)
+        mean, square = weight @ X, weight @ entrywise(np.square, X)
+        spread = np.sqrt(np.maximum(square - mean**2, 0))
+    else:
+        mean, spread = _dense_moments(block.X, weight)
     # A shift costs a copy of each block, so it waits until a fifth of the digits are at stake.
     dtype = arithmetic_for(block.X.dtype)
-    swamped = np.abs(mean) * float(np.finfo(dtype).eps) ** 0.2 > spread
+    # A column that looks constant is mostly a rare indicator, standardised; float64 can bear it.
+    against = spread + (spread == 0) * (dtype == np.float64)
+    swamped = np.abs(mean) * float(np.finfo(dtype).eps) ** 0.2 > against
     shift = np.where(swamped & centre, mean, 0).astype(dtype).astype(np.float64)
     return Columns(shift, np.where(spread > 0, spread, 1), np.hypot(spread, mean - shift))
+
+
+def _dense_moments(X: Array, weight: Array) -> tuple[Array, Array]:
+    # Measured from the first row, a constant column has a mean that is exact and a spread of zero.
+    first = X[0].astype(np.float64)
+    X = X - first
+    reach = np.abs(X).max(0) + np.abs(first)
+    for column in np.flatnonzero(((reach > _LARGEST) | (reach < 1 / _LARGEST)) & (reach > 0) & (reach < np.inf)):
+        raise ValueError(
+            f"Column {column} of X has values of about {reach[column]:.0e}. Rescale it to lie "
+            f"between {1 / _LARGEST:.0e} and {_LARGEST:.0e}."
+        )
+    mean = weight @ X
+    X -= mean
+    return mean + first, np.sqrt(weight @ np.square(X, out=X))

@@ -15,44 +15,31 @@ from jaxlogreg.maths import sums
 from jaxlogreg.maths.arrays import Array, namespace
 from jaxlogreg.maths.sums import Block, Params
 from jaxlogreg.objective.hessian import SMOOTHING, Factor
-from jaxlogreg.objective.objective import Objective, View, unpack
+from jaxlogreg.objective.objective import Objective, Point, View, unpack
 
-_PROBES = 7  # more give better leverages, and a dearer pass
+_PROBES = 4  # more give better leverages, and a dearer pass
 _SUSPECTS = 32  # rows whose estimated leverage is worked out exactly
-_CONFIDENT = 0.03  # the least weight of a row that the model is sure of, as a share of F
-_DEFENSIVE = 0.25  # rows drawn by weight alone, in case the scores mislead, per row of the sample
-_EXPOSING = (
-    32  # times the rounding error: a row that a "flat" direction moves by more shows it is not
-)
+_CONFIDENT = 0.03  # the least concern for a row that the model is sure of, as a share of F
+_DEFENSIVE = 0.5  # of the mean leverage, added to every row's: so few probes can miss a row
+_EXPOSING = 32  # rounding errors: a row that a "flat" direction moves by more shows that it is not
 
 
-def draw(
-    objective: Objective,
-    theta: Array,
-    value: float,
-    factor: Factor,
-    size: int,
-    rng: np.random.Generator,
-) -> tuple[Sample, bool]:
+def draw(objective: Objective, point: Point, factor: Factor, size: int, rng: np.random.Generator) -> tuple[Sample, bool]:
     """A sample by importance, and whether it has every row that the flat directions move."""
-    test = np.zeros(theta.shape)
+    directions, sizes = [point.theta[None], _probes(factor, rng)], [size]
     if len(factor.flat):
-        errors = rounding_errors(objective, objective.columns.size, objective.dtype)
+        errors = rounding_errors(objective, objective.columns.size, objective.dtype).ravel()
         flat = factor.flat.reshape(len(factor.flat), -1)
-        lengths = np.linalg.norm(flat * errors.ravel(), axis=1)
-        test = (rng.standard_normal(len(flat)) / lengths @ flat).reshape(theta.shape)
-        test /= _EXPOSING * np.linalg.norm(test * errors)
-    directions = np.concatenate([theta[None], test[None], _probes(factor, rng)])
-    sample = objective.rows.nearby().draw(
-        [size, size // 2, int(_DEFENSIVE * size)],
-        rng,
-        _scores,
-        objective.view(theta),
-        unpack(directions, objective.dtype),
-        np.asarray(_CONFIDENT * min(value, 1), objective.dtype),
-        cost=objective.cost(len(directions) // 3),
-    )
-    return sample, bool((sample.chance[sample.scores[1] > 0] == 1).all())
+        test = rng.standard_normal(len(flat)) / np.linalg.norm(flat * errors, axis=1) @ flat
+        directions.append(test.reshape(1, *objective.shape) / (_EXPOSING * np.linalg.norm(test * errors)))
+        sizes.append(size // 2)
+    # The mean of |p - y| is about F, and twice the mean curvature.
+    value = float(np.clip(point.value, 1e-10, 1))
+    floors = np.array([_CONFIDENT * value, _DEFENSIVE * 2 * len(factor.basis) / value], objective.dtype)
+    stacked = unpack(np.concatenate(directions), objective.dtype)
+    view, cost = objective.view(point.theta), objective.cost(2)
+    sample = objective.rows.nearby().draw(sizes, rng, _scores, view, stacked, floors, cost=cost)
+    return sample, bool((sample.chance[sample.scores[1:].any(0)] == 1).all())
 
 
 def largest_gamble(
@@ -98,14 +85,14 @@ def _leverages(block: Block, view: View, directions: Params) -> Array:
     return sums.weighted(_per_row(changes * pushes), block)
 
 
-def _scores(block: Block, view: View, directions: Params, floor: Array) -> Array:
+def _scores(block: Block, view: View, directions: Params, floors: Array) -> Array:
+    """The importance of each row; then, if there is a direction to test, whether that moves it."""
     block, family = view.read(block), sums.family(view.params)
     z = sums.linear(directions, block)
-    xp = namespace(z)
     logits = z[0] if block.offset is None else z[0] + block.offset.T
+    probes, tests = z[1 : 1 + _PROBES], z[1 + _PROBES :]
     # |p - y| is curvature plus squared slope, so the sample also estimates the gradient well.
-    concern = xp.abs(family.loss_and_residual(logits, block.y)[1]) + floor
-    leverage = _per_row(concern * (z[2:] * z[2:]).sum(0))
-    exposed = _per_row((xp.abs(family.margins(z[1], block.y)) > 1).astype(z.dtype))
-    scores = xp.stack([leverage, exposed, xp.ones_like(exposed)])
-    return sums.weighted(scores, block).astype(np.float32)
+    concern = abs(family.loss_and_residual(logits, block.y)[1]) + floors[0]
+    scores = [_per_row(concern * ((probes * probes).sum(0) + floors[1]))]
+    scores += [_per_row(abs(family.margins(test, block.y)) > 1).astype(z.dtype) for test in tests]
+    return sums.weighted(namespace(z).stack(scores), block).astype(np.float32)

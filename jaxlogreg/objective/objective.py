@@ -4,12 +4,12 @@ Solvers see one float64 array `theta` of shape (d + 1,), or (K, d + 1) for K cla
 coefficients in the user's units, then the intercept at the columns' shift.
 """
 
-from copy import copy
+from math import sqrt
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxlogreg.data.host import HostRows
+from jaxlogreg.data.host import host_rows
 from jaxlogreg.data.rows import Cost, Rows, arithmetic_for
 from jaxlogreg.maths import sums
 from jaxlogreg.maths.arrays import Array
@@ -20,7 +20,10 @@ from jaxlogreg.objective.columns import Columns
 class Point(NamedTuple):
     theta: Array
     value: float
-    gradient: Array
+    gradient: Array  # of all but the L1 penalty
+    slope: Array  # the shortest subgradient of F, which is zero at the optimum
+    noise: float  # a generous bound on the rounding error of the value
+    logit_noise: float  # the typical rounding error of a logit
 
 
 class View(NamedTuple):
@@ -35,40 +38,72 @@ class View(NamedTuple):
 
 
 class Objective:
-    def __init__(self, rows: Rows, columns: Columns, *, l2: float, fit_intercept: bool) -> None:
-        self.rows, self.columns, self.l2, self.fit_intercept = rows, columns, l2, fit_intercept
-        self.dtype = arithmetic_for(rows.dtype)
-        self.classes = len(rows.class_totals)
+    def __init__(self, rows: Rows, columns: Columns, *, l2: float, l1: float, fit_intercept: bool) -> None:
+        self.rows, self.columns, self.l2, self.l1 = rows, columns, l2, l1
+        self.fit_intercept, self.dtype = fit_intercept, arithmetic_for(rows.dtype)
+        self.classes, self.shape = len(rows.class_totals), theta_shape(rows)
         self.logits_per_row = 1 if self.classes == 2 else self.classes
-        self.shape = theta_shape(rows)
         self.total_weight = float(rows.class_totals.sum())
         self._shift = columns.shift if columns.shift.any() else None
+        self._squared_sizes = np.append(columns.size, 1) ** 2
         self._unchecked: Rows | None = rows
+
+    @property
+    def eps(self) -> float:
+        return 2.0**-23 if self.dtype == np.float32 else 2.0**-52
+
+    @property
+    def free(self) -> Array:
+        """Which entries of theta are fitted."""
+        free = np.ones(self.shape, bool)
+        free[..., -1] = self.fit_intercept
+        return free
 
     def on(self, rows: Rows | Block) -> "Objective":
         """The same objective on other rows, such as a sample."""
-        other = copy(self)
-        other.rows = HostRows(rows, self.classes) if isinstance(rows, Block) else rows
+        other = object.__new__(Objective)
+        vars(other).update(vars(self))
+        other.rows = host_rows(rows, self.classes) if isinstance(rows, Block) else rows
         other.total_weight = float(other.rows.class_totals.sum())
         return other
 
     def evaluate(self, theta: Array) -> Point:
         """F and its gradient, in one pass."""
-        loss, *slopes = self.mean(_loss_and_gradient, self.view(theta), cost=self.cost())
-        coef, gradient = theta[..., :-1], pack(Params(*slopes))
+        loss, *slopes = self.rows.sum(_loss_and_gradient, self.view(theta), cost=self.cost())
+        gradient = np.empty_like(theta)
+        gradient[..., :-1], gradient[..., -1] = slopes
+        gradient /= self.total_weight
+        value, squares = float(loss) / self.total_weight, _column_squares(theta)
         if self.l2:
-            loss += self.l2 * np.vdot(coef, coef)
-            gradient[..., :-1] += 2 * self.l2 * coef
+            value += self.l2 * float(squares[:-1].sum())
+            gradient[..., :-1] += 2 * self.l2 * theta[..., :-1]
         # Every entry of X reaches the gradient, so checking that is checking X, at no cost.
-        if not np.isfinite(gradient).all():
+        if not abs(gradient.sum()) < np.inf:
             self.require_finite()
-            loss = np.inf
+            value = np.inf
         if not self.fit_intercept:
             gradient[..., -1] = 0
-        return Point(theta, float(loss), gradient)
+        slope = gradient
+        if self.l1:
+            coef, slope = theta[..., :-1], gradient.copy(order="K")
+            value += self.l1 * float(np.abs(coef).sum())
+            slope[..., :-1] += np.where(coef == 0, -np.clip(slope[..., :-1], -self.l1, self.l1), np.copysign(self.l1, coef))
+        logit_noise = self.eps * sqrt(squares @ self._squared_sizes / self.logits_per_row)
+        return Point(theta, value, gradient, slope, (4 * self.eps + min(logit_noise, 1e-4)) * value, logit_noise)
+
+    def rise(self, start: Point, end: Point) -> float:
+        """F(end) - F(start). Where rounding hides that, the mean of the two gradients gives it."""
+        if not abs(rise := end.value - start.value) <= 10 * start.noise:
+            return rise
+        move = end.theta - start.theta
+        return (dot(start.gradient, move) + dot(end.gradient, move)) / 2 + self.l1_rise(start.theta, end.theta)
+
+    def l1_rise(self, start: Array, end: Array) -> float:
+        return self.l1 and self.l1 * float((np.abs(end) - np.abs(start))[..., :-1].sum())
 
     def mean(self, function: Any, *args: Any, cost: Cost) -> list[Array]:
-        return [part / self.total_weight for part in self.rows.sum(function, *args, cost=cost)]
+        totals = self.rows.sum(function, *args, cost=cost)
+        return [np.divide(total, self.total_weight, out=total) for total in totals]
 
     def require_finite(self) -> None:
         if self._unchecked is not None:
@@ -77,53 +112,54 @@ class Objective:
 
     def view(self, theta: Array, dtype: Any = None) -> View:
         dtype = dtype or self.dtype
-        return View(
-            unpack(theta, dtype), None if self._shift is None else self._shift.astype(dtype)
-        )
+        return View(unpack(theta, dtype), None if self._shift is None else self._shift.astype(dtype))
 
     def cost(self, directions: int = 1) -> Cost:
         """The cost of a block function that works out logits for so many directions."""
         values = self.logits_per_row * directions
-        return Cost(values, least_rows=min(8 * values, 1024))
+        return Cost(values, min(8 * values, 1024))
+
+    def zeros(self) -> Array:
+        """A theta. SciPy's sparse products want the classes of a column side by side."""
+        return np.zeros(self.shape, order="F" if self.rows.sparse else "C")
 
     def null_model(self) -> Array:
         """No coefficients, and the intercept that gives each class its share."""
-        theta = np.zeros(self.shape)
+        theta = self.zeros()
         if self.fit_intercept:
-            log_totals = np.log(self.rows.class_totals)
-            theta[..., -1] = np.diff(log_totals)[0] if self.classes == 2 else log_totals
-        return self.centred(theta)
+            logs = np.log(self.rows.class_totals)
+            theta[..., -1] = logs[1] - logs[0] if self.classes == 2 else logs
+        return self.centre(theta)
 
-    def centred(self, theta: Array) -> Array:
-        """Without the part common to all of K classes, which changes no probability."""
-        return theta if self.classes == 2 else theta - theta.mean(-2, keepdims=True)
+    def centre(self, theta: Array) -> Array:
+        """Remove, in place, the part common to all of K classes, which changes no probability.
+
+        That part of the coefficients only adds to an L2 penalty, but can lower an L1 penalty.
+        """
+        if self.classes > 2:
+            part = theta[..., -1:] if self.l1 else theta
+            part -= np.full((1, self.classes), 1 / self.classes) @ part
+        return theta
 
     def to_params(self, theta: Array) -> Params:
         """The user's parameters."""
-        coef = theta[..., :-1].copy()
-        return Params(coef, np.asarray(theta[..., -1] - coef @ self.columns.shift))
+        coef, intercept = theta[..., :-1].copy(order="K"), theta[..., -1].copy()
+        if self._shift is not None:
+            intercept -= coef @ self._shift
+        return Params(coef, intercept if self.classes == 2 else intercept - intercept.mean())
 
     def from_params(self, params: Params) -> Array:
-        intercept = params.intercept + params.coef @ self.columns.shift
-        return pack(Params(params.coef, intercept * self.fit_intercept))
+        theta = self.zeros()
+        theta[..., :-1] = params.coef
+        theta[..., -1] = (params.intercept + params.coef @ self.columns.shift) * self.fit_intercept
+        return self.centre(theta)
 
     def gradient_norm(self, point: Point) -> float:
-        """The Euclidean norm of the gradient by the user's parameters."""
-        gradient = point.gradient
+        """The Euclidean norm of the slope by the user's parameters."""
+        slope = point.slope
         if self._shift is not None:
-            gradient = gradient + gradient[..., -1:] * np.append(self._shift, 0)
-        return float(np.sqrt(np.vdot(gradient, gradient)))
-
-    def logit_noise(self, theta: Array) -> float:
-        """The typical rounding error of a logit."""
-        terms = theta[..., :-1] * self.columns.size
-        squares = np.vdot(terms, terms) + np.vdot(theta[..., -1], theta[..., -1])
-        return float(np.finfo(self.dtype).eps) * float(np.sqrt(squares))
-
-    def value_noise(self, point: Point) -> float:
-        """A generous bound on the rounding error of F."""
-        own = 4 * float(np.finfo(self.dtype).eps) * point.value
-        return own + self.logit_noise(point.theta) * min(point.value, 1)
+            slope = slope + slope[..., -1:] * np.append(self._shift, 0)
+        return sqrt(dot(slope, slope))
 
 
 def theta_shape(rows: Rows) -> tuple[int, ...]:
@@ -131,12 +167,21 @@ def theta_shape(rows: Rows) -> tuple[int, ...]:
     return (rows.width + 1,) if classes == 2 else (classes, rows.width + 1)
 
 
+def dot(a: Array, b: Array) -> float:
+    """The inner product of two thetas, without a copy of those in column-major order."""
+    return float(np.vdot(a, b) if a.flags.c_contiguous else np.vdot(a.T, b.T))
+
+
 def pack(params: Params) -> Array:
     return np.concatenate([params.coef, np.asarray(params.intercept)[..., None]], axis=-1)
 
 
 def unpack(theta: Array, dtype: Any) -> Params:
-    return Params(theta[..., :-1].astype(dtype), theta[..., -1].astype(dtype))
+    return Params(theta[..., :-1].astype(dtype, copy=False), theta[..., -1].astype(dtype))
+
+
+def _column_squares(theta: Array) -> Array:
+    return theta * theta if theta.ndim == 1 else np.einsum("kj,kj->j", theta, theta)
 
 
 def _loss_and_gradient(block: Block, view: View) -> tuple[Array, ...]:

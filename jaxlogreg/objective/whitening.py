@@ -9,10 +9,11 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import get_lapack_funcs
 
 from jaxlogreg.maths.arrays import Array
 
+_PIVOT = 1_000  # rounding errors; a smaller pivot is not believed
 _DEEP_PIVOT = 1e-3  # among re-measured directions; well above what _LEAK leaves behind
 _LEAK = 1e-6  # the share of a weak direction's curvature that may come from strong ones
 _SWEEPS = 8  # each removes the leak by the accuracy of the strong factor, 1e-3 at worst
@@ -27,18 +28,18 @@ class Whitening(NamedTuple):
 
 def whiten(
     rough: Array,
-    rounding: float,
+    dtype: np.dtype,
     free: Array,
     measure: Callable[[Array], tuple[Array, Array]],
     noise: Callable[[Array], Array],
 ) -> Whitening:
-    """Factor M on the coordinates `free`, given M to the relative accuracy `rounding`.
+    """Factor M on the coordinates `free`, given M as arithmetic in `dtype` made it.
 
     `measure(V)` gives V M and V M V^T in float64. `noise(V)` gives, for each direction, the
     curvature that the rounding of the data could explain.
     """
     side = len(rough)
-    basis, weak = _eliminate(rough, free, 1000 * rounding)
+    basis, weak = _eliminate(rough, free, _PIVOT * float(np.finfo(dtype).eps), dtype)
     flat = np.zeros((0, side))
     while len(weak):
         for _ in range(_SWEEPS):
@@ -51,26 +52,27 @@ def whiten(
             if settled.all():
                 break
         real = small.diagonal() > floor
-        strong, weaker = _eliminate(small, real, _DEEP_PIVOT)
+        strong, weaker = _eliminate(small, real, _DEEP_PIVOT, small.dtype)
         flat = np.concatenate([flat, weak[~real]])
         basis, weak = np.concatenate([basis, strong @ weak]), weaker @ weak
     return Whitening(basis, flat)
 
 
-def _eliminate(matrix: Array, free: Array, least_pivot: float) -> tuple[Array, Array]:
+def _eliminate(matrix: Array, free: Array, least_pivot: float, dtype: np.dtype) -> tuple[Array, Array]:
     """Pivoted Cholesky: whitened strong directions, and what is left of the others beside them."""
     side, diagonal = len(matrix), matrix.diagonal()
     usable = free & (diagonal > 0) & (diagonal < np.inf)
     scale = np.where(usable, diagonal, np.inf) ** -0.5
-    unit = matrix * scale * scale[:, None]
+    unit = np.multiply(matrix * scale, scale[:, None], out=np.empty(matrix.shape, dtype))
     if not usable.all():
         unit[~usable], unit[:, ~usable] = 0, 0
-    factor, order, rank, _ = lapack.dpstrf(unit.T, tol=least_pivot, overwrite_a=True)
+    cholesky, invert = get_lapack_funcs(("pstrf", "trtri"), [unit])
+    factor, order, rank, _ = cholesky(unit.T, tol=least_pivot, lower=True, overwrite_a=True)
     strong, weak = order[:rank] - 1, order[rank:] - 1
     basis = np.zeros((side, rank))
     if rank:
-        inverse = lapack.dtrtri(factor[:rank, :rank])[0]
-        basis[strong] = np.triu(inverse) * scale[strong, None]
+        inverse = invert(factor[:rank, :rank], lower=True, overwrite_c=True)[0].T
+        basis[strong] = inverse * ~np.tri(rank, k=-1, dtype=bool) * scale[strong, None]
     weak = weak[free[weak]]
     rest = np.zeros((len(weak), side))
     if len(weak):

@@ -3,15 +3,17 @@
 import numpy as np
 
 from jaxlogreg.maths.arrays import Array
+from jaxlogreg.objective import budget
 from jaxlogreg.objective.curvature import Curvature
 from jaxlogreg.objective.objective import Point
-from jaxlogreg.solvers.descent import Descent, solve_sample
+from jaxlogreg.objective.sampled import SampledCurvature
+from jaxlogreg.solvers.descent import Descent, descend
 from jaxlogreg.solvers.method import Settings
 
 # A sample's optimum is itself about parameters / rows from the true one, as a share of F. Getting
 # closer to it than this part of that distance is wasted.
 _SAMPLE_ERROR = 0.3
-_SURPRISE = 20  # times the expected gap
+_SURPRISE = 20  # times the gap expected at the sample's optimum
 _PILOT_STEPS, _SAMPLE_STEPS = 8, 30  # a sample may be separable though the data is not
 
 
@@ -20,54 +22,49 @@ class Auto:
 
     def __init__(self, curvature: Curvature, settings: Settings) -> None:
         self._objective, self._curvature, self._tol = curvature.objective, curvature, settings.tol
-        self._descent = Descent(self._objective, curvature)
-        self._fresh = True
+        self._descent = Descent(curvature)
+        shares = self._objective.rows.class_totals / self._objective.total_weight
+        self._hopeless = -2 * float(shares @ np.log(shares))  # twice the loss of knowing nothing
 
     def start(self, theta: Array | None) -> Point:
-        curvature, null = self._curvature, self._objective.null_model()
-        if not curvature.whole:
-            point = solve_sample(
-                curvature,
-                null if theta is None else theta,
-                self._goal,
-                _PILOT_STEPS * (theta is None),
-            )
+        curvature, warm = self._curvature, theta is not None
+        theta = self._objective.null_model() if theta is None else theta
+        if isinstance(curvature, SampledCurvature) and not curvature.whole:
+            point = descend(curvature, theta, self._rough, 0 if warm else _PILOT_STEPS, of_sample=True)
             curvature.enlarge(point)
-        elif theta is None:
-            theta = null
-        if theta is not None or curvature.whole:
-            return self._objective.evaluate(point.theta if theta is None else theta)
-        point, expected = self._from_sample(point.theta)
-        if not curvature.gap(point) < _SURPRISE * expected:
-            # The sample lacks rows that matter, such as an outlier. Its optimum has shown which.
-            curvature.resample(point)
-            again, _ = self._from_sample(null)
-            return min(point, again, key=lambda each: each.value)
-        return point
-
-    def _from_sample(self, theta: Array) -> tuple[Point, float]:
-        """F at the sample's optimum, and the gap to be expected there."""
-        curvature = self._curvature
-        solved = solve_sample(
-            curvature, theta, self._goal, _SAMPLE_STEPS, confirm=curvature.by_importance
-        )
-        if curvature.stale(solved.theta):
-            curvature.refresh(solved.theta)
-        return self._objective.evaluate(solved.theta), theta.size / curvature.sample.rows.n
+            theta = point.theta
+            if not (warm or curvature.whole):
+                return self._from_samples(curvature, theta)
+        return self._objective.evaluate(theta)
 
     def step(self, point: Point) -> Point | None:
-        shares = self._objective.rows.class_totals / self._objective.total_weight
-        if self._fresh and point.value > -2 * shares @ np.log(shares):
-            # Worse than knowing nothing: so far out the curvature is no guide, so start again.
-            self._fresh = False
+        if point.value > self._hopeless:  # so far out the curvature is no guide: start again
+            self._hopeless = np.inf
             if (null := self._objective.evaluate(self._objective.null_model())).value < point.value:
                 self._curvature.refresh(null.theta)
                 return null
         return self._descent.step(point, max(self._tol, 1e-15) * point.value)
 
-    def _goal(self, point: Point) -> float:
-        rows = self._curvature.sample.rows.n
-        if self._curvature.by_importance:
-            # It holds all rows of the rare columns, whose slow convergence is cheapest here.
-            return max(self._tol * point.value, 0.1 / self._objective.rows.n * point.value)
-        return _SAMPLE_ERROR * point.theta.size / rows * point.value
+    def _from_samples(self, curvature: SampledCurvature, theta: Array) -> Point:
+        point = self._at_optimum_of_sample(curvature, theta)
+        if curvature.gap(point) < _SURPRISE * theta.size / curvature.sample.rows.n:
+            return point
+        # The sample lacks rows that matter, such as an outlier. Its optimum has shown which.
+        curvature.resample(point)
+        again = self._at_optimum_of_sample(curvature, self._objective.null_model())
+        return min(point, again, key=lambda each: each.value)
+
+    def _at_optimum_of_sample(self, curvature: SampledCurvature, theta: Array) -> Point:
+        # A sample by importance holds all rows of the rare columns. They converge slowly, and that
+        # is cheapest here.
+        if close := curvature.by_importance and budget.refresh_cost(curvature.sample) < budget.pass_cost(self._objective):
+            curvature.refresh(theta)
+        theta = descend(curvature, theta, self._close if close else self._rough, _SAMPLE_STEPS, of_sample=True).theta
+        curvature.settle(theta)
+        return self._objective.evaluate(theta)
+
+    def _rough(self, point: Point) -> float:
+        return _SAMPLE_ERROR * point.theta.size / self._curvature.sample.rows.n * point.value
+
+    def _close(self, point: Point) -> float:
+        return max(self._tol, 1e-9) * point.value

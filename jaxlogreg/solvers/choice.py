@@ -24,6 +24,7 @@ def settings_for(
     learning_rate: Any,
     batch_size: int | None,
     precondition: bool,
+    l1: float,
 ) -> Settings:
     """Fill in the solver's defaults, and refuse options that it would ignore."""
     is_optax = callable(getattr(solver, "init", None)) and callable(getattr(solver, "update", None))
@@ -32,6 +33,8 @@ def settings_for(
             f'solver must be "auto", "gd", "sgd" or an optax optimizer such as optax.adam(0.01), '
             f"not {solver!r}."
         )
+    if l1 and solver != "auto":
+        raise ValueError('Gradient steps never reach the exact zeros of an l1 penalty; use solver="auto".')
     if learning_rate is not None and is_optax:
         raise ValueError(
             "An optax optimizer has its own rate: give it there, not as learning_rate."
@@ -46,7 +49,7 @@ def settings_for(
     if batch_size:
         default = replace(default, tol=MINIBATCH_TOL, max_iter=min(max(10**6 // rows, 100), 1_000))
     elif solver == "auto":
-        default = replace(default, max_iter=1_000)
+        default = replace(default, max_iter=5_000)
     return replace(
         default,
         tol=default.tol if tol is None else tol,

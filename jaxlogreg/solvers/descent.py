@@ -1,128 +1,174 @@
 """L-BFGS with the shared curvature as its initial matrix.
 
-With a fresh factor and no history a step is Newton's. The factor is renewed whenever that is
+With a fresh factor and no history a step is Newton's. The curvature is renewed whenever that is
 cheaper than the passes that it would save, so small problems get Newton's method, and large ones a
-single Hessian.
+single Hessian. With an L1 penalty the step is the proximal Newton step if the whole Hessian is
+there, and else that of L-BFGS on the coefficients that are free to move.
 """
 
 from collections import deque
-from collections.abc import Callable
-from math import inf, log
+from collections.abc import Callable, Sequence
+from math import inf
 
 import numpy as np
+from scipy.linalg.blas import daxpy
 
 from jaxlogreg.maths.arrays import Array
 from jaxlogreg.objective import budget
 from jaxlogreg.objective.curvature import Curvature
-from jaxlogreg.objective.objective import Objective, Point
-from jaxlogreg.solvers.line_search import search
+from jaxlogreg.objective.objective import Point, dot
+from jaxlogreg.solvers import line_search
 
-_MEMORY = 10
-_PASSES_AFTER_RENEWAL = 3  # what is still to do with a good factor
-_PATIENCE = 12  # steps that improve neither F nor the gap, before giving up
+Pair = tuple[Array, Array, float]  # a step, the change in the gradient, and their inner product
+
+_PATIENCE = 25  # steps that improve neither F nor the gap, before giving up
+_PARABOLA = 0.1  # of the promised decrease: how far F may stray from a parabola along a step
+_FURTHEST = 4  # whole steps, for the parabola's minimum
+_RETRIES = 3
 
 
 class Descent:
-    def __init__(self, objective: Objective, curvature: Curvature) -> None:
-        """`objective` is the curvature's own, or its sample."""
-        self._objective, self._curvature = objective, curvature
-        self._pairs: deque[tuple[Array, Array, float]] = deque(maxlen=_MEMORY)
-        self._factor = curvature.factor
-        self._gaps: list[float] = []  # since the factor was made
+    def __init__(self, curvature: Curvature, *, of_sample: bool = False) -> None:
+        """Descend on all rows, or on the curvature's sample."""
+        self._curvature, self._of_sample = curvature, of_sample
+        self.objective = curvature.sample if of_sample else curvature.objective
+        self._pairs: deque[Pair] = deque(maxlen=budget.history_length(self.objective))
+        self._version = curvature.version
+        self._gaps: list[float] = []  # since the curvature was renewed
         self._least_gap, self._idle = inf, 0
+        self._base: Point | None = None  # the minimum of the last line, if that is known
+        self._reached: Point | None = None
 
     def step(self, point: Point, goal: float) -> Point | None:
         """A point nearer to a gap of `goal`; None if rounding error hides the way."""
+        if point is not self._reached:
+            self._base = None
         self._note(point)
-        if self._passes_left(goal) > self._renewal_passes() + _PASSES_AFTER_RENEWAL:
-            self._renew(point)
-        new = self._search(point)
+        self._curvature.keep_up(point, self._gaps, goal, of_sample=self._of_sample)
+        if self._version != self._curvature.version:
+            self._note(point)
+        new = self._conjugate(point) if self._pairs and not self.objective.l1 else None
+        new = new or self._search(point)
         if new is None and len(self._gaps) > 1:
-            self._renew(point)
+            self._curvature.refresh(point.theta)
+            self._pairs.clear()
+            self._note(point)
             new = self._search(point)
         if new is None:
             return None
-        move, change = new.theta - point.theta, new.gradient - point.gradient
-        if (bend := float(np.vdot(move, change))) > 0:
-            self._pairs.append((move, change, bend))
-        gap = self._gaps[-1]
-        gained = (
-            point.value - new.value > self._objective.value_noise(point)
-            or gap < 0.9 * self._least_gap
-        )
+        gap, self._reached = self._gaps[-1], new
+        gained = point.value - new.value > point.noise or gap < 0.9 * self._least_gap
         self._least_gap, self._idle = min(gap, self._least_gap), 0 if gained else self._idle + 1
-        return new if self._idle <= _PATIENCE else None
+        return new if self._idle <= _PATIENCE + len(self._gaps) // 2 else None
 
-    def _search(self, point: Point) -> Point | None:
-        return search(
-            self._objective, point, self._direction(point.gradient), newton=not self._pairs
-        )
+    def _conjugate(self, point: Point) -> Point | None:
+        """A step that gains an exact line search for nothing, while F is as good as quadratic.
+
+        The value and gradient at a line's minimum then follow from those at its ends, and the next
+        step starts there. That makes the steps conjugate, which matters when there are many.
+        """
+        if not self._base:
+            self._rescale(self._pairs, self._curvature.solve)
+        base, self._base = self._base or point, None
+        for _ in range(_RETRIES):
+            direction = _two_loop(list(self._pairs), base.gradient, self._curvature.solve, self._scale)
+            trial = self.objective.evaluate(base.theta + direction)
+            slope, new_slope = dot(base.gradient, direction), dot(trial.gradient, direction)
+            if not slope < min(new_slope, 0):
+                return None
+            change, length = trial.gradient - base.gradient, slope / (slope - new_slope)
+            self._pairs.append((direction, change, new_slope - slope))
+            stray = abs(trial.value - base.value - (slope + new_slope) / 2)
+            if not (stray <= trial.noise - _PARABOLA * slope and length <= _FURTHEST):
+                return trial if trial.value < point.value else None
+            self._scale *= length**0.5
+            theta, gradient = _plus(base.theta, length, direction), _plus(base.gradient, length, change)
+            base = trial._replace(theta=theta, gradient=gradient, slope=gradient, value=trial.value + (length - 1) * new_slope / 2)
+            if self.objective.rise(point, trial) < 0:
+                self._base = base
+                return trial
+        return None
 
     def _note(self, point: Point) -> None:
         gap = self._curvature.gap(point)
-        if self._factor is not self._curvature.factor:
-            self._factor, self._gaps = self._curvature.factor, []
-            self._pairs.clear()
+        if self._version != self._curvature.version:
+            self._version, self._gaps = self._curvature.version, []
+            self._base = None
+            if self._curvature.exact:  # then it knows better than the history
+                self._pairs.clear()
         self._gaps.append(gap)
 
-    def _passes_left(self, goal: float) -> float:
-        if len(self._gaps) < 2:
-            return 0
-        before, now = self._gaps[-2:]
-        if not 0 < now < before:
-            return inf
-        # Steps go on below the goal only when the estimate has proved too low.
-        return log(min(goal / now, 1e-3)) / log(now / before) if goal > 0 else inf
-
-    def _on_sample(self) -> bool:
-        return self._curvature.whole or self._objective is self._curvature.sample
-
-    def _renewal_passes(self) -> float:
-        refresh = budget.refresh_cost(self._curvature.sample) / budget.pass_cost(self._objective)
-        return refresh if self._on_sample() else 2 * refresh + 3
-
-    def _renew(self, point: Point) -> None:
-        curvature = self._curvature
-        # If a factor made on the way here is already slow, the sample is to blame.
-        if not self._on_sample() and (self._refreshed or not curvature.stale(point.theta)):
-            curvature.resample(point)
-            self._refreshed = False
+    def _search(self, point: Point) -> Point | None:
+        objective, curvature, self._base = self.objective, self._curvature, None
+        if objective.l1:
+            exact = curvature.exact
+            direction = curvature.newton(point)[0] if exact else self._orthant_direction(point)
+            new = line_search.backtrack(objective, point, direction, orthant=not exact)
         else:
-            self._refreshed = True
-        curvature.refresh(point.theta)
-        self._note(point)
+            direction = _two_loop(list(self._pairs), point.slope, curvature.solve, self._rescale(self._pairs, curvature.solve)) if self._pairs else curvature.newton(point)[0]
+            new = line_search.wolfe(objective, point, direction, newton=curvature.fresh_at(point))
+        if new:
+            move, change = new.theta - point.theta, new.gradient - point.gradient
+            if (bend := dot(move, change)) > 0:
+                self._pairs.append((move, change, bend))
+        return new
 
-    _refreshed = False
+    def _rescale(self, pairs: Sequence[Pair], solve: Callable[[Array], Array]) -> float:
+        """The multiple of the curvature's inverse that best fits the last step."""
+        self._scale = 1.0
+        if pairs:
+            _, change, bend = pairs[-1]
+            self._scale = bend / max(dot(change, solve(change)), bend / 100)
+        return self._scale
 
-    def _direction(self, gradient: Array) -> Array:
-        """The two-loop recursion."""
-        amounts, direction = [], -gradient
-        for move, change, bend in reversed(self._pairs):
-            amounts.append(np.vdot(move, direction) / bend)
-            direction -= amounts[-1] * change
-        direction = self._curvature.solve(direction)
-        if self._pairs:
-            _, change, bend = self._pairs[-1]
-            direction *= bend / max(np.vdot(change, self._curvature.solve(change)), bend / 100)
-        for (move, change, bend), amount in zip(self._pairs, reversed(amounts), strict=True):
-            direction += (amount - np.vdot(change, direction) / bend) * move
+    def _orthant_direction(self, point: Point) -> Array:
+        free, direction = np.nonzero((point.theta != 0) | (point.slope != 0)), np.zeros_like(point.theta)
+
+        def solve(part: Array) -> Array:
+            direction[free] = part
+            return self._curvature.solve(direction)[free]
+
+        parts = ((move[free], change[free]) for move, change, _ in self._pairs)
+        pairs, slope = [(*pair, bend) for pair in parts if (bend := dot(*pair)) > 0], point.slope[free]
+        found = _two_loop(pairs, slope, solve, self._rescale(pairs, solve))
+        direction[free] = np.where((point.theta[free] == 0) & (found * slope > 0), 0, found)
         return direction
 
 
-def solve_sample(
-    curvature: Curvature,
-    theta: Array,
-    goal: Callable[[Point], float],
-    steps: int,
-    *,
-    confirm: bool = False,
+def _two_loop(pairs: list[Pair], slope: Array, solve: Callable[[Array], Array], scale: float) -> Array:
+    amounts, direction = [], -slope
+    for move, change, bend in reversed(pairs):
+        amounts.append(dot(move, direction) / bend)
+        _add(-amounts[-1], change, direction)
+    direction = solve(direction)
+    direction *= scale
+    for (move, change, bend), amount in zip(pairs, reversed(amounts), strict=True):
+        _add(amount - dot(change, direction) / bend, move, direction)
+    return direction
+
+
+def _plus(start: Array, amount: float, vector: Array) -> Array:
+    result = start.copy(order="K")
+    _add(amount, vector, result)
+    return result
+
+
+def _add(amount: float, vector: Array, target: Array) -> None:
+    """target += amount * vector, with no temporary: with millions of parameters this is the cost."""
+    order = "C" if target.flags.c_contiguous else "F"
+    daxpy(vector.ravel(order), target.ravel(order), a=amount)
+
+
+def descend(
+    curvature: Curvature, theta: Array, goal: Callable[[Point], float], steps: int, *, confirm: bool = False, of_sample: bool = False
 ) -> Point:
-    """Descend on the curvature's sample until the gap is within `goal` of the point reached."""
-    point, descent = curvature.sample.evaluate(theta), Descent(curvature.sample, curvature)
+    """Descend until the gap is within `goal` of the point reached."""
+    descent = Descent(curvature, of_sample=of_sample)
+    point = descent.objective.evaluate(theta)
     for _ in range(steps):
         enough = goal(point)
         if curvature.gap(point) <= enough and (
-            not confirm or curvature.confirmed_gap(point, enough, of_sample=True) <= enough
+            not confirm or curvature.confirmed_gap(point, enough, of_sample=of_sample) <= enough
         ):
             break
         if (new := descent.step(point, enough)) is None:

@@ -1,4 +1,4 @@
-"""The one loop: it steps a method, judges each iterate, and keeps the history."""
+"""The one loop: it steps a method, has each iterate judged, and keeps the history."""
 
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -12,15 +12,13 @@ from jaxlogreg.maths.arrays import Array
 from jaxlogreg.maths.sums import Params
 from jaxlogreg.objective.curvature import Curvature
 from jaxlogreg.objective.objective import Point
+from jaxlogreg.solvers.judge import Judge
 from jaxlogreg.solvers.method import Method, Settings
-from jaxlogreg.solvers.separation import Separation, find_separation
+from jaxlogreg.solvers.separation import Separation
 
 Status = Literal["converged", "max_iter", "stalled", "diverged", "separated", "stopped"]
 
-_SEPARATION_TEST = 5  # the iteration at which to look, unless the fit ends sooner
 _RUNAWAY = 100  # times the starting loss: no sound step size overshoots so far
-_NO_LOSS = 1e-10  # where a completely separated fit is left: every row is classified rightly
-_POLISH = 4  # small data is polished while each step shrinks the gap by this factor
 
 
 class Iterate(NamedTuple):
@@ -53,108 +51,59 @@ class Outcome(NamedTuple):
 
 class Driver:
     def __init__(self, method: Method, curvature: Curvature, settings: Settings) -> None:
-        self._method, self._curvature, self._settings = method, curvature, settings
+        self._method, self._settings = method, settings
         self._objective, self._meter = curvature.objective, curvature.objective.rows.meter
+        self._judge = Judge(curvature, settings.tol, second_order=method.second_order)
         self._monitoring = nullcontext if method.second_order else self._meter.paused
         self._records: list[tuple[float, float, int, float]] = []
-        self._separation: Separation | None = None
-        self._untested = not self._objective.l2
-        self._polished = inf if method.second_order and curvature.whole else 0.0
 
-    def run(self, theta: Array | None, watch: Callable[[Iterate], object]) -> Outcome:
+    def run(self, theta: Array | None, watch: Callable[[Iterate], object] | None) -> Outcome:
         """Iterate from theta; `watch` sees every iterate, and stops the fit by returning True."""
-        point, tol = self._method.start(theta), self._settings.tol
+        point, tol, judge = self._method.start(theta), self._settings.tol, self._judge
         if not isfinite(point.value):
             raise ValueError("The loss overflows at the starting point. Rescale X, offset or init.")
         baseline = max(point.value, log(self._objective.classes))
         status: Status
         for iteration in count():
             with self._monitoring():
-                point, gap = self._judge(point, iteration)
-                done = self._is_done(gap)
+                point, gap, done = judge.assess(point, iteration)
                 last = done or iteration == self._settings.max_iter
-                if last or iteration == _SEPARATION_TEST:
-                    point = self._test_separation(point)
-            iterate = self._record(iteration, point, gap)
-            with self._meter.paused():
-                stopped = watch(iterate)
-            if last or stopped or (tol and self._separation and self._separation.complete):
-                worse = point.value > baseline
-                status = "stopped" if stopped else "diverged" if worse else "max_iter"
+                point = judge.test_separation(point, None if last else iteration)
+            self._record(point)
+            if watch:
+                with self._meter.paused():
+                    if watch(self._iterate(iteration, point, gap)) and not last:
+                        status = "stopped"
+                        break
+            if last or (tol and judge.separation and judge.separation.complete):
+                status = "diverged" if point.value > baseline else "max_iter"
                 break
             new = self._step(point)
-            if new is None:
-                status = "stalled"
-                break
-            if not new.value < (_RUNAWAY * baseline if tol else inf):
-                status = "diverged"
+            if new is None or not new.value < (_RUNAWAY * baseline if tol else inf):
+                status = "stalled" if new is None else "diverged"
+                if (moved := judge.test_separation(point, None)) is not point:
+                    point, iteration = moved, iteration + 1
+                    self._record(point)
                 break
             point = new
-        if status != "stopped" and (moved := self._test_separation(point)) is not point:
-            iterate = self._record(iteration + 1, moved, gap)
-        if self._separation:
+        if judge.separation:
             status = "separated"
         elif tol and gap <= tol:
             status = "converged"
         history = History(*map(np.array, zip(*self._records, strict=True)))
         history.passes[-1] = self._meter.passes
-        return Outcome(iterate, status, history, self._separation)
-
-    def _judge(self, point: Point, iteration: int) -> tuple[Point, float]:
-        """The relative gap, confirmed if it is within tol; and the point, in float64 if need be."""
-        curvature, tol = self._curvature, self._settings.tol
-        if not self._method.second_order and iteration.bit_count() == 1 and tol:
-            curvature.refresh(point.theta)  # nothing else keeps it up with a first-order method
-        gap = curvature.gap(point)
-        if tol and self._objective.dtype == np.float32:
-            noise = curvature.gradient_noise() + 100 * self._objective.logit_noise(point.theta) ** 2
-            if not noise <= tol * point.value:
-                point = self._widen(point)
-                gap = curvature.gap(point)
-        enough = tol * point.value / (1 + tol)
-        if tol and gap <= enough:
-            gap = curvature.confirmed_gap(point, enough)
-        return point, gap / (point.value - gap) if gap < point.value else inf
-
-    def _is_done(self, gap: float) -> bool:
-        if not (self._settings.tol and gap <= self._settings.tol):
-            return False
-        rounding = max(1e-20, 100 * float(np.finfo(self._objective.dtype).eps) ** 2)
-        improving, self._polished = (
-            rounding < gap < self._polished / _POLISH,
-            min(gap, self._polished),
-        )
-        return not improving
+        return Outcome(self._iterate(iteration, point, gap), status, history, judge.separation)
 
     def _step(self, point: Point) -> Point | None:
         new = self._method.step(point)
         if new is None and self._objective.dtype == np.float32 and self._settings.tol:
-            new = self._method.step(self._widen(point))
+            new = self._method.step(self._judge.widen(point))
         return point if new is None and not self._settings.tol else new
 
-    def _widen(self, point: Point) -> Point:
-        self._objective.dtype = self._curvature.sample.dtype = np.dtype(np.float64)
-        return self._objective.evaluate(point.theta)
+    def _record(self, point: Point) -> None:
+        norm = self._objective.gradient_norm(point)
+        self._records.append((point.value, norm, self._meter.passes, self._meter.seconds))
 
-    def _test_separation(self, point: Point) -> Point:
-        """Look for separation, once. Where it is complete, move to a point that shows it."""
-        if not self._untested:
-            return point
-        self._untested = False
-        self._separation = find_separation(self._curvature, point.theta)
-        if self._separation and self._separation.complete and self._settings.tol:
-            self._objective.dtype = np.dtype(np.float64)  # margins may be below float32's rounding
-            point = self._objective.evaluate(self._separation.direction)
-            while _NO_LOSS < point.value < inf:
-                point = self._objective.evaluate(8 * point.theta)
-        return point
-
-    def _record(self, iteration: int, point: Point, gap: float) -> Iterate:
-        norm, passes, seconds = (
-            self._objective.gradient_norm(point),
-            self._meter.passes,
-            self._meter.seconds,
-        )
-        self._records.append((point.value, norm, passes, seconds))
-        params = self._objective.to_params(point.theta)
-        return Iterate(iteration, params, point.value, norm, gap, passes, seconds)
+    def _iterate(self, iteration: int, point: Point, gap: float) -> Iterate:
+        value, norm, passes, seconds = self._records[-1]
+        return Iterate(iteration, self._objective.to_params(point.theta), value, norm, gap, passes, seconds)

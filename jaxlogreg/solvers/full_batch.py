@@ -33,12 +33,12 @@ class FirstOrder:
         self._updates = 0
 
     def start(self, theta: Array | None) -> Point:
-        return self._objective.evaluate(np.zeros(self._objective.shape) if theta is None else theta)
+        return self._objective.evaluate(self._objective.zeros() if theta is None else theta)
 
     def _evaluate(self, params: Params) -> Point:
         theta = self._scaling.theta(params)
         theta[..., -1] *= self._objective.fit_intercept
-        return self._objective.evaluate(theta)
+        return self._objective.evaluate(self._objective.centre(theta))
 
 
 class Accelerated(FirstOrder):
@@ -54,17 +54,12 @@ class Accelerated(FirstOrder):
         )
         # F is not negative, so a longer first step than this is bound to overshoot.
         self._rate = self._rate or point.value / max(float(np.vdot(slope, slope)), 1e-300)
-        noise = self._objective.value_noise(point)
         for _ in range(_HALVINGS):
             landing = here - self._rate * slope
             momentum = self._updates / (self._updates + 3)
             ahead = landing + momentum * (landing - self._behind) if momentum else landing
             new = self._evaluate(Params(ahead[..., :-1], ahead[..., -1]))
-            # Where rounding hides the change in F, the mean of the two slopes gives it.
-            rise = new.value - point.value
-            if abs(rise) <= noise:
-                rise = np.vdot(point.gradient + new.gradient, new.theta - point.theta)
-            if rise < 0:
+            if self._objective.rise(point, new) < 0:
                 self._behind, self._updates, self._rate = (
                     landing,
                     self._updates + 1,

@@ -1,9 +1,9 @@
-"""A step length that meets the Wolfe conditions, for a convex function with rounding error."""
+"""Step lengths, for a convex function with rounding error."""
 
 import numpy as np
 
 from jaxlogreg.maths.arrays import Array
-from jaxlogreg.objective.objective import Objective, Point
+from jaxlogreg.objective.objective import Objective, Point, dot
 
 _DECREASE = 1e-4  # of the decrease that the slope promises
 _FLATTER = 0.9  # of the slope may remain; asking for less would cost passes
@@ -12,17 +12,15 @@ _FLATTER_NEWTON = 0.33
 _TRIALS = 40
 
 
-def search(objective: Objective, point: Point, direction: Array, *, newton: bool) -> Point | None:
+def wolfe(objective: Objective, point: Point, direction: Array, *, newton: bool) -> Point | None:
     """A better point along `direction`, a whole step if that will do; None if there is none."""
-    slope, noise = float(np.vdot(point.gradient, direction)), objective.value_noise(point)
+    slope = dot(point.gradient, direction)
     short, long, length, best = 0.0, np.inf, 1.0, None
     for _ in range(_TRIALS if slope < 0 else 0):
-        trial = objective.evaluate(point.theta + length * direction)
-        rise, new_slope = trial.value - point.value, float(np.vdot(trial.gradient, direction))
+        trial = objective.evaluate(point.theta + (direction if length == 1 else length * direction))
+        rise, new_slope = trial.value - point.value, dot(trial.gradient, direction)
         # Once a change in F is lost in rounding, the slope still tells whether the step overshot.
-        if rise <= _DECREASE * length * slope - noise or (
-            rise <= noise and new_slope <= -_FLATTER * slope
-        ):
+        if rise <= _DECREASE * length * slope - point.noise or (rise <= point.noise and new_slope <= -_FLATTER * slope):
             if new_slope >= (_FLATTER_NEWTON if newton else _FLATTER) * slope:
                 return trial
             short, best = length, trial
@@ -32,10 +30,36 @@ def search(objective: Objective, point: Point, direction: Array, *, newton: bool
             length *= 4
         elif short:
             length = float(np.sqrt(short * long))
-        elif np.isfinite(rise) and new_slope > 0:
-            # The secant suits a parabola. Far out F is a straight line, and its tangent does better.
-            guess = min(length * slope / (slope - new_slope), length - rise / new_slope)
-            length = min(max(guess, 1e-3 * length), 0.7 * length)
         else:
-            length *= 1e-2
+            length = _shorter(length, rise, slope, new_slope)
     return best
+
+
+def backtrack(objective: Objective, point: Point, direction: Array, *, orthant: bool) -> Point | None:
+    """For an L1 penalty, whose slope jumps. With `orthant`, coefficients stop where they reach 0."""
+    length = 1.0
+    for _ in range(_TRIALS):
+        theta = point.theta + length * direction
+        if orthant:
+            theta[..., :-1][(theta * point.theta < 0)[..., :-1]] = 0
+        move = theta - point.theta
+        promised = dot(point.gradient, move) + objective.l1_rise(point.theta, theta)
+        if not move.any():
+            break
+        if not promised < 0:
+            length /= 2
+            continue
+        trial = objective.evaluate(theta)
+        if (rise := objective.rise(point, trial)) <= _DECREASE * promised:
+            return trial
+        new_slope = promised + dot(trial.gradient, move) - dot(point.gradient, move)
+        length *= _shorter(1.0, rise, promised, new_slope)
+    return None
+
+
+def _shorter(length: float, rise: float, slope: float, new_slope: float) -> float:
+    if not (np.isfinite(rise) and new_slope > 0):
+        return length / 100
+    # The secant suits a parabola. Far out F is a straight line, and its tangent does better.
+    guess = min(length * slope / (slope - new_slope), length - rise / new_slope)
+    return min(max(guess, 1e-3 * length), 0.7 * length)

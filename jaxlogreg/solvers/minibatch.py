@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxlogreg.maths import sums
-from jaxlogreg.maths.arrays import Array
+from jaxlogreg.maths.arrays import Array, entrywise
 from jaxlogreg.maths.steps import minibatch_gradient
 from jaxlogreg.maths.sums import Block, Params
 from jaxlogreg.objective import hessian
@@ -137,20 +137,15 @@ def _run_batches(
     def update(number: Array, carry: tuple[Params, Any]) -> tuple[Params, Any]:
         params, state = carry
         dtype, indices = params.coef.dtype, batches[number]
-        batch = jax.tree.map(
-            lambda field: field.at[jnp.maximum(indices, 0)].get(
-                mode="promise_in_bounds", wrap_negative_indices=False
-            ),
-            data,
-        ).astype(dtype)
+        batch = data.select(indices).astype(dtype)
         present = (indices >= 0).astype(dtype)
         weight = (
             sums.weighted(present * (len(indices) / present.sum()), batch)
             * problem.inverse_mean_weight
         )
-        X = (batch.X - problem.centre[None]) * problem.inverse_scale[None]
-        if batch.weight is not None:
-            X = jnp.where(weight[:, None] > 0, X, 0)
+        X = entrywise(lambda x, centre, inverse: (x - centre) * inverse, batch.X, problem.centre, problem.inverse_scale)
+        if batch.weight is not None:  # a row without weight may have overflowed
+            X = entrywise(jnp.nan_to_num, X)
         batch = batch._replace(X=X, weight=weight)
 
         def value_and_slope(params: Params) -> tuple[Array, Params]:

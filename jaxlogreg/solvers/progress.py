@@ -14,20 +14,20 @@ DELAY = 1.0  # seconds; a shorter fit shows nothing
 
 
 @contextmanager
-def progress_bar(settings: Settings) -> Iterator[Callable[[Iterate], None]]:
-    """A function to show each iterate to. The bar is erased when the fit ends."""
+def progress_bar(settings: Settings) -> Iterator[Callable[[Iterate], None] | None]:
+    """A function to show each iterate to, if there is a terminal. The bar is erased when the fit ends."""
     started, bar = perf_counter(), None
 
     def show(iterate: Iterate) -> None:
         nonlocal bar
-        if bar is None and perf_counter() - started >= DELAY and sys.stderr and sys.stderr.isatty():
+        if bar is None and perf_counter() - started >= DELAY:
             bar = stack.enter_context(_new_bar())
         if bar is not None:
             text = f"iteration {iterate.iteration}  loss {iterate.objective:.6g}  gap {iterate.gap:.0e}"
             bar.update(bar.task_ids[0], completed=_fraction(iterate, settings), description=text)
 
     with ExitStack() as stack:
-        yield show
+        yield show if sys.stderr and sys.stderr.isatty() else None
 
 
 def _fraction(iterate: Iterate, settings: Settings) -> float:

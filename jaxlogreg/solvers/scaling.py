@@ -5,9 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxlogreg.maths import sums
-from jaxlogreg.maths.arrays import Array, back_project, namespace
+from jaxlogreg.maths.arrays import Array, back_project, entrywise, namespace
 from jaxlogreg.maths.sums import Block, Params
 from jaxlogreg.objective.objective import Objective, View, pack
+
+_LARGEST = 1e70  # times the typical value of a column
 
 
 class Scaling(NamedTuple):
@@ -42,7 +44,7 @@ def standardised(objective: Objective, batch_size: int) -> Scaling:
     mean, square, fourth = objective.mean(_moments, view, 1 / unit, cost=objective.cost())
     if not np.isfinite(fourth).all():
         objective.require_finite()
-    mean *= objective.fit_intercept
+    mean *= objective.fit_intercept and not objective.rows.sparse
     # A rare column has a small variance, but dividing by that would let the one batch that meets
     # it throw its coefficient far away. fourth / square is about the square of such an entry.
     variance = (
@@ -57,9 +59,8 @@ def standardised(objective: Objective, batch_size: int) -> Scaling:
 
 def _moments(block: Block, view: View, inverse_unit: Array) -> tuple[Array, ...]:
     block = view.read(block)
-    xp = namespace(block.X)
-    weight, X = sums.weighted(xp.ones_like(block.y), block), block.X * inverse_unit[None]
-    if block.weight is not None:
-        X = X * (weight > 0)[:, None]
-    squares = X * X
-    return tuple(back_project(weight, power) for power in (X, squares, squares * squares))
+    weight = sums.weighted(namespace(block.y).ones_like(block.y), block)
+    # Clipped, so that a row without weight cannot overflow and turn its zero into NaN.
+    X = entrywise(lambda x, inverse: (x * inverse).clip(-_LARGEST, _LARGEST), block.X, inverse_unit)
+    squares = entrywise(lambda x: x * x, X)
+    return tuple(back_project(weight, power) for power in (X, squares, entrywise(lambda x: x * x, squares)))

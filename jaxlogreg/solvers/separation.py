@@ -16,14 +16,15 @@ import numpy as np
 from jaxlogreg.data.host import HostRows
 from jaxlogreg.data.sampling import Sample, join
 from jaxlogreg.maths import sums
-from jaxlogreg.maths.arrays import Array, namespace
+from jaxlogreg.maths.arrays import Array, entrywise, namespace
 from jaxlogreg.maths.sums import Block, Params
 from jaxlogreg.objective import hessian
 from jaxlogreg.objective.columns import Columns
 from jaxlogreg.objective.curvature import Curvature
 from jaxlogreg.objective.importance import rounding_errors
 from jaxlogreg.objective.objective import Objective, Point, View, unpack
-from jaxlogreg.solvers.descent import solve_sample
+from jaxlogreg.objective.sampled import SampledCurvature
+from jaxlogreg.solvers.descent import descend
 
 _GAP = 1e-4  # in rows' worth of loss: how near to the infimum each test is solved
 _OVERLAP = 100 * _GAP  # a row with more loss than this is not separated
@@ -33,7 +34,7 @@ _TIE = 16  # a margin within so many rounding errors of zero is zero
 
 
 class Separation(NamedTuple):
-    direction: Array  # in the shape of theta
+    direction: Array  # in the shape of theta; known at least where separation is complete
     complete: bool  # every margin is positive
     columns: list[int]  # those that the direction needs, the weightiest first
 
@@ -46,6 +47,7 @@ class _Finding(NamedTuple):
 
 
 def find_separation(curvature: Curvature, theta: Array) -> Separation | None:
+    """Any separation that there is; needs a curvature that is `exact`."""
     objective, rng = curvature.objective, np.random.default_rng(0)
     sample = objective.on(curvature.drawn.reweighted())
     for _ in range(_ROUNDS):
@@ -88,7 +90,7 @@ def _search(sample: Objective, theta: Array) -> _Finding:
 
     (squares,) = sample.mean(_squares, sample.view(theta), cost=sample.cost())
     errors = rounding_errors(sample, np.sqrt(squares), sample.dtype)
-    scaled = (sample.centred(flat) * errors).reshape(len(flat), -1)
+    scaled = (sample.centre(flat.copy()) * errors).reshape(len(flat), -1)
     basis = np.linalg.qr(scaled.T)[0].T.reshape(flat.shape) / errors
     if not suspects.any():
         return _Finding(None, False, basis, errors)
@@ -113,7 +115,7 @@ def _separate(margins: Array) -> Array | None:
         rows = HostRows(Block(moved / lengths[real, None], np.ones(len(moved), bool)))
         columns = Columns(np.zeros(width), np.ones(width), np.ones(width))
         theta, overlap, _ = _solve(
-            Objective(rows, columns, l2=0, fit_intercept=False), np.zeros(width + 1)
+            Objective(rows, columns, l2=0, l1=0, fit_intercept=False), np.zeros(width + 1)
         )
         if overlap is None:
             return theta[:-1] @ basis
@@ -134,11 +136,10 @@ def _solve(sample: Objective, theta: Array) -> tuple[Array, Array, Array]:
     def goal(point: Point) -> float:
         return np.inf if separates(point.theta) else _GAP / rows.n
 
-    curvature = Curvature(sample, Sample(rows.block, None), np.random.default_rng(0))
-    theta = solve_sample(curvature, theta, goal, _STEPS, confirm=True).theta
+    curvature = SampledCurvature(sample, Sample(rows.block, None), np.random.default_rng(0))
+    theta = descend(curvature, theta, goal, _STEPS, confirm=True, of_sample=True).theta
     if separates(theta):
         return theta, None, None
-    assert curvature.factor is not None
     slopes = rows.map(_slopes, sample.view(theta), cost=sample.cost())
     return theta, rivals & (slopes * rows.n / sample.total_weight > _OVERLAP), curvature.factor.flat
 
@@ -182,10 +183,14 @@ def _columns(objective: Objective, found: _Finding) -> list[int]:
         target = terms.ravel() / np.abs(terms).max()
         dual = linprog(-target, A_eq=free, b_eq=np.zeros(len(free)), bounds=(-1, 1))
         terms = (target + dual.eqlin.marginals @ free).reshape(terms.shape)
+    return weightiest(terms)
+
+
+def weightiest(terms: Array) -> list[int]:
+    """The columns whose terms are more than rounding error, in order of size."""
     weights = np.abs(terms) if terms.ndim == 1 else np.ptp(terms, axis=0)
-    return [
-        int(j) for j in np.argsort(-weights, kind="stable") if weights[j] > 1e-6 * weights.max()
-    ]
+    order = np.argsort(-weights, kind="stable")
+    return order[weights[order] > 1e-6 * weights.max(initial=0)].tolist()
 
 
 def _rows(sample: Objective) -> HostRows:
@@ -198,7 +203,7 @@ def _block(sample: Objective) -> Block:
 
 
 def _rivals(sample: Objective) -> Array:
-    return _rows(sample).map(_is_rival, sample.view(np.zeros(sample.shape)), cost=sample.cost())
+    return _rows(sample).map(rivals_of, sample.view(np.zeros(sample.shape)), cost=sample.cost())
 
 
 def _margins(sample: Objective, directions: Array) -> Array:
@@ -207,7 +212,7 @@ def _margins(sample: Objective, directions: Array) -> Array:
     return _rows(sample).map(_block_margins, view, unpack(directions, float), cost=cost)
 
 
-def _is_rival(block: Block, view: View) -> Array:
+def rivals_of(block: Block, view: View) -> Array:
     """For each class and row, whether the row counts and the class is not its own."""
     xp = namespace(view.params.coef)
     classes = xp.arange(view.params.intercept.size)[:, None]
@@ -222,20 +227,17 @@ def _block_margins(block: Block, view: View, directions: Params) -> Array:
 
 def _slopes(block: Block, view: View) -> Array:
     block = view.read(block)
-    residuals = sums.family(view.params).loss_and_residual(
-        sums.logits(view.params, block), block.y
-    )[1]
-    return np.atleast_2d(sums.weighted(np.abs(residuals), block))
+    return np.atleast_2d(sums.weighted(np.abs(sums.residuals(view.params, block)), block))
 
 
 def _squares(block: Block, view: View) -> tuple[Array]:
     block = view.read(block)
-    return (sums.weighted(np.ones(len(block.y)), block) @ block.X**2,)
+    return (sums.weighted(np.ones(len(block.y)), block) @ entrywise(np.square, block.X),)
 
 
 def _scores(block: Block, view: View, directions: Params, least: Array) -> Array:
     margins, unseen = _block_margins(block, view, directions)
-    xp, rivals = namespace(margins), _is_rival(block, view)
+    xp, rivals = namespace(margins), rivals_of(block, view)
     objects = (rivals & ((margins < least) | (xp.abs(unseen) > 1))).any(0)
     near = xp.where(rivals & (margins > xp.abs(least)), 1 / (margins + 1e-6) ** 2, 0).max(0)
     return xp.stack([objects.astype(np.float32), near.astype(np.float32)])

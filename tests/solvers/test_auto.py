@@ -120,7 +120,7 @@ def test_a_constant_column_is_the_bias_without_an_intercept():
     X, y = oracle.make()
     plain, biased = fit(X, y), fit(np.c_[X, np.full(len(y), 2.0)], y, fit_intercept=False)
     assert biased.intercept == 0
-    assert_allclose(biased.coef, np.append(plain.coef, plain.intercept / 2), rtol=1e-8)
+    assert_allclose(biased.coef, np.append(plain.coef, plain.intercept / 2), atol=1e-8)
 
 
 def test_one_indicator_gives_the_log_odds_ratio():

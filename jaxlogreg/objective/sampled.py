@@ -1,0 +1,165 @@
+"""Curvature as the full Hessian of a sample.
+
+A poor sample may cost time but never the answer: `confirmed_gap` looks for each way in which it
+could overstate the curvature, and so understate the gap.
+"""
+
+from collections.abc import Sequence
+from math import exp, inf, log
+
+import numpy as np
+
+from jaxlogreg.data.sampling import Sample
+from jaxlogreg.maths.arrays import Array
+from jaxlogreg.objective import budget, fleeing, hessian, importance
+from jaxlogreg.objective.curvature import SAFETY, Curvature
+from jaxlogreg.objective.objective import Objective, Point, dot
+
+_STALE = 0.5  # a change in some margin from which the factor no longer stands for the sample
+_ROUNDS = 8  # of rows hiding behind rows that flee
+# The leverage at which one row's luck in the draw decides a direction's curvature. A draw by
+# importance takes the rows that matter for certain, and evens out the leverage of the rest.
+_GAMBLE_UNIFORM, _GAMBLE_BY_IMPORTANCE = 0.25, 0.75
+_UNEXPLAINED = 100  # times its rounding error: a slope this large shows that a direction is not flat
+_PASSES_AFTER_RENEWAL = 3  # what is still to do with a good factor
+
+
+class SampledCurvature(Curvature):
+    exact = True
+    factor: hessian.Factor
+
+    def __init__(self, objective: Objective, pilot: Sample, rng: np.random.Generator) -> None:
+        super().__init__(objective, rng)
+        self._known_flat = 0  # how many flat directions all rows are known to have
+        self._use(pilot)
+
+    def solve(self, gradient: Array) -> Array:
+        return self.objective.centre(self.factor.solve(gradient))
+
+    def confirmed_gap(self, point: Point, enough: float, *, of_sample: bool = False) -> float:
+        # No row's curvature changes by more than the exponential of the change in its margins.
+        decay = exp(min(self.drift(point.theta), 50))
+        if self.gap(point) * decay > enough:
+            if decay < 50 and self._refresh_passes(of_sample) > 3:
+                return self.gap(point) * decay  # another step is cheaper than another Hessian
+            self.refresh(point.theta)
+            decay = 1
+        if (gap := self.gap(point) * decay) > enough:
+            return gap
+        if not (of_sample or self.representative()):
+            self.resample(point)
+            self.refresh(point.theta)
+            return self.confirmed_gap(point, enough)
+        if self._slopes_where_flat(point):
+            return inf
+        return max(gap, self._gap_behind_fleeing_rows(point, enough, decay))
+
+    def keep_up(self, point: Point, gaps: Sequence[float], goal: float, *, of_sample: bool) -> None:
+        if len(gaps) < 2:
+            return
+        refresh, own = self._refresh_passes(of_sample), of_sample or self.whole
+        cost = refresh if own else 2 * refresh + 3
+        steps = min(len(gaps) - 1, 3)
+        ratio = gaps[-1] / gaps[-1 - steps] if min(gaps) > 0 else 1
+        # Steps go on below the goal only when the estimate has proved too low.
+        left = steps * log(min(goal / gaps[-1], 1e-3)) / log(ratio) if ratio < 1 else inf
+        if left < cost + _PASSES_AFTER_RENEWAL or len(gaps) < cost / 3:
+            return
+        # If a factor made on the way here is slow as well, the sample is to blame.
+        if not own and (self._renewed or self.drift(point.theta) < _STALE):
+            self.resample(point)
+        else:
+            self._renewed = not of_sample
+        self.refresh(point.theta)
+
+    def gradient_noise(self) -> float:
+        squares = np.append(self.objective.columns.size, 1) ** 2
+        return self.objective.eps**2 * float((self.factor.variances * squares).sum())
+
+    def drift(self, theta: Array) -> float:
+        """The most that any margin of the sample has moved since the factor was made."""
+        if self._at is None:
+            return inf
+        return 0.0 if self._at is theta else fleeing.reach(self.sample, theta - self._at)
+
+    def settle(self, theta: Array) -> None:
+        """Refresh, unless the factor is nearly that at theta already."""
+        if self.drift(theta) > _STALE:
+            self.refresh(theta)
+
+    def representative(self) -> bool:
+        """Whether the sample sees every direction, and sees none through a few lucky rows."""
+        if self.whole:
+            return True
+        if len(self.factor.flat) > self._known_flat:
+            return False
+        gamble = importance.largest_gamble(self.sample, self.drawn.chance, self._at, self.factor, self._rng)
+        return gamble < (_GAMBLE_BY_IMPORTANCE if self.by_importance else _GAMBLE_UNIFORM)
+
+    def enlarge(self, point: Point) -> None:
+        """Go from the pilot to a sample of full size; the factor stays, as a preconditioner."""
+        size = budget.sample_rows(self.objective)
+        self.newton(point)
+        # With a penalty no direction is flat, but those that the pilot never saw have little else.
+        unseen = 2 * self.objective.l2 * self.factor.variances[..., :-1] > _GAMBLE_UNIFORM
+        if budget.takes_all(self.objective, size):
+            self._use(None)
+        elif not unseen.any() and self.representative():
+            self._use(self.objective.rows.pilot(size, self._rng))
+        else:
+            self.resample(point)
+
+    def resample(self, point: Point) -> None:
+        """Draw by importance, at the cost of a pass; more rows each time, up to all of them."""
+        size = 2 * len(self.drawn.chance) if self.by_importance else budget.sample_rows(self.objective)
+        if budget.takes_all(self.objective, size):
+            self._use(None)
+            return
+        sample, complete = importance.draw(self.objective, point, self.factor, size, self._rng)
+        self._known_flat = len(self.factor.flat) if complete else 0
+        self._use(sample)
+        self.by_importance = True
+
+    def _use(self, sample: Sample | None) -> None:
+        """Take the curvature from a sample, or with None from all rows, where they lie."""
+        self.drawn = sample or self.drawn
+        self.whole = not sample or sample.chance is None
+        self.by_importance, self._renewed, self._at = False, False, None
+        self.sample = self.objective.on(sample.reweighted() if sample else self.objective.rows.nearby())
+
+    def _factorise(self, theta: Array) -> None:
+        self.factor = hessian.factor(self.sample, theta)
+
+    def _refresh_passes(self, of_sample: bool) -> float:
+        return budget.refresh_cost(self.sample) / budget.pass_cost(self.sample if of_sample else self.objective)
+
+    def _slopes_where_flat(self, point: Point) -> bool:
+        """Far from the optimum, a direction can lose all curvature and still lead downhill."""
+        if not len(self.factor.flat) or self.objective.l1:
+            return False
+        errors = importance.rounding_errors(self.objective, self.objective.columns.size, self.objective.dtype)
+        flat = self.factor.flat.reshape(len(self.factor.flat), -1)
+        return bool((np.abs(flat @ point.slope.ravel()) > _UNEXPLAINED * np.abs(flat) @ errors.ravel()).any())
+
+    def _gap_behind_fleeing_rows(self, point: Point, enough: float, decay: float) -> float:
+        """The gap, by the curvature of the rows that stay.
+
+        One far-out row can hold nearly all of a direction's curvature and almost none of the loss.
+        Then steps look tiny until it has gone, though the other rows have far to go.
+        """
+        steps, fled, gap = decay * self.newton(point)[0][None], 0.0, 0.0
+        if fleeing.reach(self.sample, steps[0]) <= fleeing.MARGIN:
+            return gap
+        for _ in range(_ROUNDS):
+            count, loss = fleeing.tally(self.sample, point.theta, steps)
+            if count <= fled:
+                return gap
+            step, decrease = self._model_without(point, steps)
+            if (gap := float(2 * loss + SAFETY * decrease)) > enough:
+                return gap
+            steps, fled = np.concatenate([steps, step[None]]), count
+        return inf
+
+    def _model_without(self, point: Point, steps: Array) -> tuple[Array, float]:
+        step = -hessian.factor(self.sample, point.theta, steps).solve(point.slope)
+        return step, -dot(point.slope, step) / 2

@@ -1,0 +1,86 @@
+"""How far an iterate is from the optimum, and whether there is one; the same for every method."""
+
+from math import inf
+
+import numpy as np
+
+from jaxlogreg.objective.blocks import BlockCurvature
+from jaxlogreg.objective.curvature import Curvature
+from jaxlogreg.objective.objective import Point
+from jaxlogreg.solvers.descent import descend
+from jaxlogreg.solvers.plain_separation import find_plain_separation
+from jaxlogreg.solvers.separation import Separation, find_separation
+
+_SEPARATION_TEST = 4  # the iteration at which to look, unless the fit ends sooner
+_NO_LOSS = 1e-10  # where a completely separated fit is left: every row is classified rightly
+_POLISH = 4  # small data is polished while each step shrinks the gap by this factor
+_LOOK_AHEAD = 2_000  # steps
+
+
+class Judge:
+    def __init__(self, curvature: Curvature, tol: float, *, second_order: bool) -> None:
+        self._curvature, self._objective, self._tol = curvature, curvature.objective, tol
+        self._second_order = second_order
+        self.separation: Separation | None = None
+        self._untested = not (self._objective.l2 or self._objective.l1)
+        self._polishes = second_order and curvature.exact and curvature.whole
+        self._confirmed = inf  # the least relative gap so far that is within tol
+        self._optimum: float | None = None
+
+    def assess(self, point: Point, iteration: int) -> tuple[Point, float, bool]:
+        """The point, in float64 if need be; its relative gap; and whether the fit is done."""
+        curvature, tol = self._curvature, self._tol
+        if not self._second_order and iteration.bit_count() == 1 and tol:
+            curvature.refresh(point.theta)  # nothing else keeps it up with a first-order method
+        gap = curvature.gap(point)
+        if tol and self._objective.dtype == np.float32:
+            noise = curvature.gradient_noise() + point.logit_noise**2
+            if not noise <= tol * point.value:
+                point = self.widen(point)
+                gap = curvature.gap(point)
+        enough = tol * point.value / (1 + tol)
+        if tol and gap <= enough and self._confirmed == inf:
+            gap = self._confirm(point, enough)
+        gap = gap / (point.value - gap) if gap < point.value else inf
+        if not (tol and gap <= tol) and self._confirmed == inf:
+            return point, gap, False
+        rounding = max(1e-18, 100 * self._objective.eps**2)
+        improving = self._polishes and rounding < gap < self._confirmed / _POLISH
+        self._confirmed = min(gap, self._confirmed)  # descent never gives back what it has gained
+        return point, self._confirmed, not improving
+
+    def widen(self, point: Point) -> Point:
+        """Go on in float64 blocks."""
+        self._objective.dtype = self._curvature.sample.dtype = np.dtype(np.float64)
+        return self._objective.evaluate(point.theta)
+
+    def test_separation(self, point: Point, iteration: int | None) -> Point:
+        """Look for separation if it is time, as it is at the end (None).
+
+        Where separation is complete, returns a point that shows it.
+        """
+        due = iteration is None or (iteration >= _SEPARATION_TEST and iteration.bit_count() == 1)
+        if not (self._untested and due):
+            return point
+        if self._curvature.exact:
+            self.separation = find_separation(self._curvature, point.theta)
+        else:
+            self.separation = find_plain_separation(self._objective, point.theta)
+        complete = bool(self.separation and self.separation.complete)
+        self._untested = not (self._curvature.exact or complete)
+        if self.separation and complete and self._tol:
+            point = self.widen(point._replace(theta=self.separation.direction))
+            while _NO_LOSS < point.value < inf:
+                point = self._objective.evaluate(8 * point.theta)
+        return point
+
+    def _confirm(self, point: Point, enough: float) -> float:
+        if self._second_order or self._curvature.exact:
+            return self._curvature.confirmed_gap(point, enough)
+        # Blocks are calibrated by a history, and a first-order method's is blind to the directions
+        # in which it is slow. So the default solver goes ahead, once, to see where the optimum is.
+        if self._optimum is None:
+            ahead = BlockCurvature(self._objective, np.random.default_rng(0))
+            end = descend(ahead, point.theta, lambda _: enough / 4, _LOOK_AHEAD, confirm=True)
+            self._optimum = end.value - ahead.gap(end)
+        return max(point.value - self._optimum, 0)
