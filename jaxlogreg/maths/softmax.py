@@ -33,14 +33,16 @@ def loss_and_residual(logits: Array, y: Array) -> tuple[Array, Array]:
     return loss, with_own_class(rivals, y, -rival_odds) * (1 / (own_odds + rival_odds))[None]
 
 
-def curvature(logits: Array, y: Array, smoothing: float = 0.0) -> Array:
-    """p, which stands for diag(p) - p p^T; p_y is at least smoothing / (K (1 + max z - z_y))."""
-    p = probabilities(logits)
-    if not smoothing:
-        return p
-    own, least = own_class(p, y), smoothing / len(p) / (1 + (logits.max(0) - own_class(logits, y)))
-    move = namespace(p).maximum(least - own, 0)
-    return with_own_class(p * (1 - move)[None], y, own * (1 - move) + move)
+def curvature(logits: Array, y: Array, bounded: bool = False) -> Array:
+    """p, which stands for diag(p) - p p^T; if `bounded`, with `binary.least_probability`."""
+    if not bounded:
+        return probabilities(logits)
+    behind = logits.max(0, keepdims=True) - logits
+    odds = namespace(logits).exp(-behind) + binary.least_probability(behind, 0)
+    total = odds.sum(0)
+    least = total * binary.least_probability(own_class(behind, y), 1)
+    odds = with_own_class(odds, y, namespace(logits).maximum(own_class(odds, y), least))
+    return odds / odds.sum(0, keepdims=True)
 
 
 def residual_change(p: Array, logit_change: Array) -> Array:

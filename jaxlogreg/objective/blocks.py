@@ -21,7 +21,6 @@ from jaxlogreg.maths.arrays import Array, back_project, convert, entrywise, proj
 from jaxlogreg.maths.sums import Block, Params
 from jaxlogreg.objective import budget
 from jaxlogreg.objective.curvature import SAFETY, Curvature
-from jaxlogreg.objective.hessian import SMOOTHING
 from jaxlogreg.objective.objective import Objective, Point, View, pack
 
 _SHRINKAGE = 1e-5  # of a block towards its diagonal, for what its few rows miss
@@ -199,7 +198,7 @@ def _inverse_root(matrix: Array, ridge: Array, fit_intercept: bool) -> tuple[Arr
 
 def _variances(block: Block, view: View) -> Array:
     block = view.read(block)
-    curvature = sums.curvature(view.params, block, SMOOTHING)
+    curvature = sums.curvature(view.params, block, bounded=True)
     return sums.weighted(sums.family(view.params).variances(curvature), block).astype(np.float32)
 
 

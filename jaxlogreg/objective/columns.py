@@ -18,6 +18,7 @@ class Columns(NamedTuple):
     shift: Array  # subtracted from X inside each block; zero for most columns
     spread: Array  # the standard deviation; 1 for a column that looks constant
     size: Array  # the root mean square, after the shift
+    peak: Array  # the size of an entry that is not zero; 1 if none was seen
 
 
 def describe(block: Block, *, centre: bool) -> Columns:
@@ -32,18 +33,19 @@ def describe(block: Block, *, centre: bool) -> Columns:
         X = convert(block.X, np.float64)
         mean, square = weight @ X, weight @ entrywise(np.square, X)
         spread = np.sqrt(np.maximum(square - mean**2, 0))
+        peak = square / (weight @ entrywise(np.abs, X))
     else:
-        mean, spread = _dense_moments(block.X, weight)
+        mean, spread, peak = _dense_moments(block.X, weight)
     # A shift costs a copy of each block, so it waits until a fifth of the digits are at stake.
     dtype = arithmetic_for(block.X.dtype)
     # A column that looks constant is mostly a rare indicator, standardised; float64 can bear it.
     against = spread + (spread == 0) * (dtype == np.float64)
     swamped = np.abs(mean) * float(np.finfo(dtype).eps) ** 0.2 > against
     shift = np.where(swamped & centre, mean, 0).astype(dtype).astype(np.float64)
-    return Columns(shift, np.where(spread > 0, spread, 1), np.hypot(spread, mean - shift))
+    return Columns(shift, np.where(spread > 0, spread, 1), np.hypot(spread, mean - shift), np.where(peak > 0, peak, 1))
 
 
-def _dense_moments(X: Array, weight: Array) -> tuple[Array, Array]:
+def _dense_moments(X: Array, weight: Array) -> tuple[Array, Array, Array]:
     # Measured from the first row, a constant column has a mean that is exact and a spread of zero.
     first = X[0].astype(np.float64)
     X = X - first
@@ -55,4 +57,6 @@ def _dense_moments(X: Array, weight: Array) -> tuple[Array, Array]:
         )
     mean = weight @ X
     X -= mean
-    return mean + first, np.sqrt(weight @ np.square(X, out=X))
+    deviation = weight @ np.abs(X, out=X)
+    variance = weight @ np.square(X, out=X)
+    return mean + first, np.sqrt(variance), variance / np.maximum(deviation, 1e-300)

@@ -37,6 +37,9 @@ class Curvature(ABC):
             self._factorise(theta)
             self._at, self.version = theta, self.version + 1
 
+    def distrust(self, theta: Array) -> None:  # noqa: B027
+        """Take note that a step was far too long."""
+
     def fresh_at(self, point: Point) -> bool:
         return self.exact and self._at is point.theta
 

@@ -13,9 +13,7 @@ from jaxlogreg.objective import fleeing
 from jaxlogreg.objective.objective import Objective, View, pack, unpack
 from jaxlogreg.objective.whitening import Whitening, whiten
 
-# A row far on the wrong side has a slope but no curvature, and would ask for an endless step.
-# This least curvature bounds the step, and concerns only rows with a loss above 6.
-SMOOTHING = 0.01
+_FADED = 1e-40  # of a column's variance: the curvature of rivals that are ruled out
 _ARITHMETIC = 16 * float(np.finfo(np.float64).eps)  # the error of a re-measured logit
 
 
@@ -47,7 +45,7 @@ def matrix(objective: Objective, theta: Array, after: Array = None, dtype: Array
     return found
 
 
-def factor(objective: Objective, theta: Array, after: Array = None, rough: Array = None) -> Factor:
+def factor(objective: Objective, theta: Array, after: Array = None, rough: Array = None, damping: float = 0.0) -> Factor:
     """Factor F's Hessian; `rough` is its `matrix`, if that is at hand, and is overwritten."""
     shape, side = objective.shape, theta.size
 
@@ -61,9 +59,10 @@ def factor(objective: Objective, theta: Array, after: Array = None, rough: Array
     rough = matrix(objective, theta, after) if rough is None else rough
     diagonal = rough.diagonal().reshape(shape).copy()
     # Squares beyond float32's range are lost in part or whole; such columns are measured again.
-    lost = ~((diagonal > float(np.finfo(objective.dtype).tiny) ** 0.75) & (diagonal < np.inf))
+    faded = _FADED * np.append(objective.columns.spread, 1) ** 2
+    lost = ~((diagonal > faded + float(np.finfo(objective.dtype).tiny) ** 0.75) & (diagonal < np.inf))
     diagonal[lost] = 0
-    extra = _beyond_the_data(objective, diagonal)
+    extra = _beyond_the_data(objective, diagonal, damping)
     if extra.ndim == 2:
         rough += extra
     else:
@@ -74,9 +73,13 @@ def factor(objective: Objective, theta: Array, after: Array = None, rough: Array
     def noise(weak: Array) -> Array:
         stored = diagonal + diagonal[..., -1:] * np.append(objective.columns.shift, 0) ** 2
         errors = (rounding_of(objective.rows.dtype) / 2) ** 2 * stored + _ARITHMETIC**2 * diagonal
-        return weak**2 @ errors.ravel()
+        return weak**2 @ (errors + faded).ravel()
 
-    found = whiten(rough, objective.dtype, objective.free.ravel(), measure, noise)
+    free = objective.free
+    if theta.ndim == 2 and not objective.penalised:
+        # Only differences between classes count, so each column's best-known class stays put.
+        free[diagonal.argmax(0), np.arange(shape[1])] = False
+    found = whiten(rough, objective.dtype, free.ravel(), measure, noise)
     return Factor(*(part.reshape(-1, *shape) for part in _shortest(objective, found)))
 
 
@@ -89,16 +92,18 @@ def times(objective: Objective, theta: Array, directions: Array) -> Array:
     return product
 
 
-def _beyond_the_data(objective: Objective, diagonal: Array) -> Array:
-    """The penalty's curvature: a diagonal, or for K classes a matrix.
+def _beyond_the_data(objective: Objective, diagonal: Array, damping: float) -> Array:
+    """The curvature of the penalty and of any damping: a diagonal, or for K penalised classes a matrix.
 
     Moving all classes together changes no probability and no gradient points that way, so giving
     those directions a curvature changes no step, and saves measuring them as flat.
     """
-    penalty = np.full(objective.shape, 2 * objective.l2)
-    penalty[..., -1] = 0
-    if penalty.ndim == 1:
-        return penalty
+    penalty = np.zeros(objective.shape)
+    penalty[..., :-1] = 2 * objective.ridge
+    if damping:
+        penalty += damping * np.append(objective.columns.peak, 0) ** 2
+    if penalty.ndim == 1 or not objective.penalised:
+        return penalty.ravel()
     classes = objective.classes
     together = np.kron(np.ones((classes, classes)), np.diag(diagonal.mean(0) / classes))
     return together + np.diag(penalty.ravel())
@@ -122,13 +127,13 @@ def _times(block: Block, view: View, stacked: Params) -> Params:
 
 
 def _hessian(block: Block, view: View, after: Params | None) -> tuple[Array]:
-    return sums.hessian(fleeing.without(view.read(block), view, after), view.params, SMOOTHING)
+    return sums.hessian(fleeing.without(view.read(block), view, after), view.params, bounded=True)
 
 
 def _measure(block: Block, view: View, after: Params | None, stacked: Params) -> tuple[Array, ...]:
     block = fleeing.without(view.read(block), view, after)
     changes = sums.linear(stacked, block)
-    curvature = sums.curvature(view.params, block, SMOOTHING)
+    curvature = sums.curvature(view.params, block, bounded=True)
     pushes = sums.family(view.params).residual_change(curvature, changes)
     forces = sums.weighted(pushes, block).reshape(len(changes), -1)
     return *sums.pull_back(pushes, block), project(changes.reshape(forces.shape), forces)

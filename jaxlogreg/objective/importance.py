@@ -14,13 +14,14 @@ from jaxlogreg.data.sampling import Sample
 from jaxlogreg.maths import sums
 from jaxlogreg.maths.arrays import Array, namespace
 from jaxlogreg.maths.sums import Block, Params
-from jaxlogreg.objective.hessian import SMOOTHING, Factor
+from jaxlogreg.objective.hessian import Factor
 from jaxlogreg.objective.objective import Objective, Point, View, unpack
 
 _PROBES = 4  # more give better leverages, and a dearer pass
 _SUSPECTS = 32  # rows whose estimated leverage is worked out exactly
-_CONFIDENT = 0.03  # the least concern for a row that the model is sure of, as a share of F
+_CONFIDENT = 0.05  # the least concern for a row that the model is sure of, as a share of F
 _DEFENSIVE = 0.5  # of the mean leverage, added to every row's: so few probes can miss a row
+_LONELY = 30  # times the leverage of a direction that one row of the sample has to itself
 _EXPOSING = 32  # rounding errors: a row that a "flat" direction moves by more shows that it is not
 
 
@@ -35,7 +36,7 @@ def draw(objective: Objective, point: Point, factor: Factor, size: int, rng: np.
         sizes.append(size // 2)
     # The mean of |p - y| is about F, and twice the mean curvature.
     value = float(np.clip(point.value, 1e-10, 1))
-    floors = np.array([_CONFIDENT * value, _DEFENSIVE * 2 * len(factor.basis) / value], objective.dtype)
+    floors = np.array([_CONFIDENT * value, _DEFENSIVE * 2 * len(factor.basis) / value, _LONELY * size / value], objective.dtype)
     stacked = unpack(np.concatenate(directions), objective.dtype)
     view, cost = objective.view(point.theta), objective.cost(2)
     sample = objective.rows.nearby().draw(sizes, rng, _scores, view, stacked, floors, cost=cost)
@@ -80,7 +81,7 @@ def _per_row(values: Array) -> Array:
 def _leverages(block: Block, view: View, directions: Params) -> Array:
     block = view.read(block)
     changes = sums.linear(directions, block)
-    curvature = sums.curvature(view.params, block, SMOOTHING)
+    curvature = sums.curvature(view.params, block, bounded=True)
     pushes = sums.family(view.params).residual_change(curvature, changes)
     return sums.weighted(_per_row(changes * pushes), block)
 
@@ -92,7 +93,10 @@ def _scores(block: Block, view: View, directions: Params, floors: Array) -> Arra
     logits = z[0] if block.offset is None else z[0] + block.offset.T
     probes, tests = z[1 : 1 + _PROBES], z[1 + _PROBES :]
     # |p - y| is curvature plus squared slope, so the sample also estimates the gradient well.
-    concern = abs(family.loss_and_residual(logits, block.y)[1]) + floors[0]
-    scores = [_per_row(concern * ((probes * probes).sum(0) + floors[1]))]
+    least, added, most = floors
+    margins, moved, xp = family.margins(logits, block.y), family.margins(probes, block.y), namespace(z)
+    concern = abs(family.loss_and_residual(logits, block.y)[1]) + least / (1 + abs(margins))
+    # Where curvature has faded, leverage has no bound, and such rows must not fill the sample.
+    scores = [_per_row(concern * (xp.minimum((moved * moved).sum(0), most) + added))]
     scores += [_per_row(abs(family.margins(test, block.y)) > 1).astype(z.dtype) for test in tests]
-    return sums.weighted(namespace(z).stack(scores), block).astype(np.float32)
+    return sums.weighted(xp.stack(scores), block).astype(np.float32)

@@ -46,11 +46,17 @@ class Objective:
         self.total_weight = float(rows.class_totals.sum())
         self._shift = columns.shift if columns.shift.any() else None
         self._squared_sizes = np.append(columns.size, 1) ** 2
+        self.ridge: Array = l2  # may be raised, column by column, while a sample is solved
         self._unchecked: Rows | None = rows
 
     @property
     def eps(self) -> float:
         return 2.0**-23 if self.dtype == np.float32 else 2.0**-52
+
+    @property
+    def penalised(self) -> bool:
+        """Whether there is any L2 penalty."""
+        return self.ridge is not self.l2 or bool(self.l2)
 
     @property
     def free(self) -> Array:
@@ -74,9 +80,9 @@ class Objective:
         gradient[..., :-1], gradient[..., -1] = slopes
         gradient /= self.total_weight
         value, squares = float(loss) / self.total_weight, _column_squares(theta)
-        if self.l2:
-            value += self.l2 * float(squares[:-1].sum())
-            gradient[..., :-1] += 2 * self.l2 * theta[..., :-1]
+        if self.penalised:
+            value += float((self.ridge * squares[:-1]).sum())
+            gradient[..., :-1] += 2 * self.ridge * theta[..., :-1]
         # Every entry of X reaches the gradient, so checking that is checking X, at no cost.
         if not abs(gradient.sum()) < np.inf:
             self.require_finite()

@@ -18,6 +18,7 @@ class ProximalCurvature(SampledCurvature):
     def _factorise(self, theta: Array) -> None:
         self._matrix = hessian.matrix(self.sample, theta, dtype=np.float64)
         # The smooth factor still tells which rows matter, and how far rounding errors spread.
+        self._made_at, self._ridge = theta, self.sample.ridge
         self.factor = hessian.factor(self.sample, theta, rough=self._matrix.copy())
 
     def _minimise_model(self, point: Point) -> tuple[Array, float]:
@@ -38,8 +39,13 @@ class ProximalCurvature(SampledCurvature):
         target[free], decrease = lasso(
             unit[np.ix_(free, free)], (point.gradient.ravel() * scale)[free], (objective.l1 * penalised * scale)[free], start[free]
         )
-        step = np.where(target == 0, -point.theta.ravel(), (target - start) * scale)
-        return step.reshape(objective.shape), decrease
+        end = (target * scale).reshape(objective.shape)
+        if end.ndim == 2 and not objective.l2:
+            # Moving all classes together changes only the penalty, which is least at their median.
+            middle = np.sort(end[:, :-1], axis=0)[[(len(end) - 1) // 2, len(end) // 2]]
+            shifted = end - np.append(np.clip(0, *middle), 0)
+            end, decrease = shifted, decrease - objective.l1_rise(end, shifted)
+        return end - point.theta, decrease
 
 
 def lasso(matrix: Array, gradient: Array, weight: Array, start: Array) -> tuple[Array, float]:

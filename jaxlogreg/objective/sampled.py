@@ -4,7 +4,8 @@ A poor sample may cost time but never the answer: `confirmed_gap` looks for each
 could overstate the curvature, and so understate the gap.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from math import exp, inf, log
 
 import numpy as np
@@ -21,6 +22,9 @@ _ROUNDS = 8  # of rows hiding behind rows that flee
 # importance takes the rows that matter for certain, and evens out the leverage of the rest.
 _GAMBLE_UNIFORM, _GAMBLE_BY_IMPORTANCE = 0.25, 0.75
 _UNEXPLAINED = 100  # times its rounding error: a slope this large shows that a direction is not flat
+_TAIL_DAMPING = 1e-4  # in a tail the loss that is left equals the curvature
+_RESTRAINT = 0.02  # rows; it holds a coefficient near where its rows' loss is this small
+_DAMPING, _DAMPING_PER_GAP = 1, 0.003  # rows' worth of curvature at first; then this share of the gap
 _PASSES_AFTER_RENEWAL = 3  # what is still to do with a good factor
 
 
@@ -31,12 +35,16 @@ class SampledCurvature(Curvature):
     def __init__(self, objective: Objective, pilot: Sample, rng: np.random.Generator) -> None:
         super().__init__(objective, rng)
         self._known_flat = 0  # how many flat directions all rows are known to have
+        self._damping = self._damped = 0.0  # of the next factor, and of the present one
+        self._least_damping = 0.0
         self._use(pilot)
 
     def solve(self, gradient: Array) -> Array:
         return self.objective.centre(self.factor.solve(gradient))
 
     def confirmed_gap(self, point: Point, enough: float, *, of_sample: bool = False) -> float:
+        if self._damped > self._least_damping:
+            self._damping, self._at = self._least_damping, None
         # No row's curvature changes by more than the exponential of the change in its margins.
         decay = exp(min(self.drift(point.theta), 50))
         if self.gap(point) * decay > enough:
@@ -50,11 +58,14 @@ class SampledCurvature(Curvature):
             self.resample(point)
             self.refresh(point.theta)
             return self.confirmed_gap(point, enough)
+        if self._least_damping:
+            return gap
         if self._slopes_where_flat(point):
             return inf
         return max(gap, self._gap_behind_fleeing_rows(point, enough, decay))
 
     def keep_up(self, point: Point, gaps: Sequence[float], goal: float, *, of_sample: bool) -> None:
+        self._damping = max(min(self._damping, _DAMPING_PER_GAP * gaps[-1]), self._least_damping)
         if len(gaps) < 2:
             return
         refresh, own = self._refresh_passes(of_sample), of_sample or self.whole
@@ -72,6 +83,16 @@ class SampledCurvature(Curvature):
             self._renewed = not of_sample
         self.refresh(point.theta)
 
+    def distrust(self, theta: Array) -> None:
+        """A direction without curvature holds back all others; damp the factors from now on."""
+        self._damping, self._at = _DAMPING / self.objective.rows.n, None
+        self.refresh(theta)
+
+    def expect_tails(self, theta: Array, enough: float) -> None:
+        """Many directions lead to infinity. Keep damping them, by too little to hide `enough`."""
+        self._least_damping = _TAIL_DAMPING * enough
+        self.distrust(theta)
+
     def gradient_noise(self) -> float:
         squares = np.append(self.objective.columns.size, 1) ** 2
         return self.objective.eps**2 * float((self.factor.variances * squares).sum())
@@ -81,6 +102,23 @@ class SampledCurvature(Curvature):
         if self._at is None:
             return inf
         return 0.0 if self._at is theta else fleeing.reach(self.sample, theta - self._at)
+
+    @contextmanager
+    def restrained(self) -> Iterator[None]:
+        """Give the sample a ridge worth about one row of the data, if the penalty is not so much.
+
+        A sample is often separable where the data is not, and its optimum is then no guide.
+        """
+        sample, objective = self.sample, self.objective
+        least = _RESTRAINT * objective.columns.peak**2 / objective.rows.n
+        if objective.l1 or np.median(least) <= objective.l2:
+            yield
+            return
+        sample.ridge = np.maximum(least, objective.l2)
+        try:
+            yield
+        finally:
+            sample.ridge, self._at = objective.l2, None
 
     def settle(self, theta: Array) -> None:
         """Refresh, unless the factor is nearly that at theta already."""
@@ -93,7 +131,7 @@ class SampledCurvature(Curvature):
             return True
         if len(self.factor.flat) > self._known_flat:
             return False
-        gamble = importance.largest_gamble(self.sample, self.drawn.chance, self._at, self.factor, self._rng)
+        gamble = importance.largest_gamble(self.sample, self.drawn.chance, self._made_at, self.factor, self._rng)
         return gamble < (_GAMBLE_BY_IMPORTANCE if self.by_importance else _GAMBLE_UNIFORM)
 
     def enlarge(self, point: Point) -> None:
@@ -101,7 +139,7 @@ class SampledCurvature(Curvature):
         size = budget.sample_rows(self.objective)
         self.newton(point)
         # With a penalty no direction is flat, but those that the pilot never saw have little else.
-        unseen = 2 * self.objective.l2 * self.factor.variances[..., :-1] > _GAMBLE_UNIFORM
+        unseen = 2 * self._ridge * self.factor.variances[..., :-1] > _GAMBLE_UNIFORM
         if budget.takes_all(self.objective, size):
             self._use(None)
         elif not unseen.any() and self.representative():
@@ -128,7 +166,9 @@ class SampledCurvature(Curvature):
         self.sample = self.objective.on(sample.reweighted() if sample else self.objective.rows.nearby())
 
     def _factorise(self, theta: Array) -> None:
-        self.factor = hessian.factor(self.sample, theta)
+        self._made_at, self._ridge = theta, self.sample.ridge
+        self._damped = self._damping
+        self.factor = hessian.factor(self.sample, theta, damping=self._damped)
 
     def _refresh_passes(self, of_sample: bool) -> float:
         return budget.refresh_cost(self.sample) / budget.pass_cost(self.sample if of_sample else self.objective)

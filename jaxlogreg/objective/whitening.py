@@ -14,6 +14,7 @@ from scipy.linalg import get_lapack_funcs
 from jaxlogreg.maths.arrays import Array
 
 _PIVOT = 1_000  # rounding errors; a smaller pivot is not believed
+_LEAST_PIVOT = 1e-10  # many pivots near the limit of float64 would spoil each other
 _DEEP_PIVOT = 1e-3  # among re-measured directions; well above what _LEAK leaves behind
 _LEAK = 1e-6  # the share of a weak direction's curvature that may come from strong ones
 _SWEEPS = 8  # each removes the leak by the accuracy of the strong factor, 1e-3 at worst
@@ -39,7 +40,7 @@ def whiten(
     curvature that the rounding of the data could explain.
     """
     side = len(rough)
-    basis, weak = _eliminate(rough, free, _PIVOT * float(np.finfo(dtype).eps), dtype)
+    basis, weak = _eliminate(rough, free, max(_PIVOT * float(np.finfo(dtype).eps), _LEAST_PIVOT), dtype)
     flat = np.zeros((0, side))
     while len(weak):
         for _ in range(_SWEEPS):

@@ -25,6 +25,7 @@ _PATIENCE = 25  # steps that improve neither F nor the gap, before giving up
 _PARABOLA = 0.1  # of the promised decrease: how far F may stray from a parabola along a step
 _FURTHEST = 4  # whole steps, for the parabola's minimum
 _RETRIES = 3
+_CUT = 0.02  # of a step; if the line search leaves less, the curvature was no guide
 
 
 class Descent:
@@ -49,7 +50,7 @@ class Descent:
             self._note(point)
         new = self._conjugate(point) if self._pairs and not self.objective.l1 else None
         new = new or self._search(point)
-        if new is None and len(self._gaps) > 1:
+        if new is None:
             self._curvature.refresh(point.theta)
             self._pairs.clear()
             self._note(point)
@@ -100,13 +101,17 @@ class Descent:
 
     def _search(self, point: Point) -> Point | None:
         objective, curvature, self._base = self.objective, self._curvature, None
-        if objective.l1:
-            exact = curvature.exact
-            direction = curvature.newton(point)[0] if exact else self._orthant_direction(point)
-            new = line_search.backtrack(objective, point, direction, orthant=not exact)
+        if objective.l1 and not curvature.exact:
+            new = line_search.in_orthant(objective, point, self._orthant_direction(point))
         else:
-            direction = _two_loop(list(self._pairs), point.slope, curvature.solve, self._rescale(self._pairs, curvature.solve)) if self._pairs else curvature.newton(point)[0]
-            new = line_search.wolfe(objective, point, direction, newton=curvature.fresh_at(point))
+            direction = curvature.newton(point)[0]
+            if self._pairs and not objective.l1:
+                scale = self._rescale(self._pairs, curvature.solve)
+                direction = _two_loop(list(self._pairs), point.slope, curvature.solve, scale)
+            fresh = curvature.fresh_at(point)
+            new = line_search.wolfe(objective, point, direction, newton=fresh)
+            if fresh and (not new or np.abs(new.theta - point.theta).max() < _CUT * np.abs(direction).max()):
+                curvature.distrust((new or point).theta)
         if new:
             move, change = new.theta - point.theta, new.gradient - point.gradient
             if (bend := dot(move, change)) > 0:

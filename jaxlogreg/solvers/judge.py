@@ -7,6 +7,7 @@ import numpy as np
 from jaxlogreg.objective.blocks import BlockCurvature
 from jaxlogreg.objective.curvature import Curvature
 from jaxlogreg.objective.objective import Point
+from jaxlogreg.objective.sampled import SampledCurvature
 from jaxlogreg.solvers.descent import descend
 from jaxlogreg.solvers.plain_separation import find_plain_separation
 from jaxlogreg.solvers.separation import Separation, find_separation
@@ -14,6 +15,7 @@ from jaxlogreg.solvers.separation import Separation, find_separation
 _SEPARATION_TEST = 4  # the iteration at which to look, unless the fit ends sooner
 _NO_LOSS = 1e-10  # where a completely separated fit is left: every row is classified rightly
 _POLISH = 4  # small data is polished while each step shrinks the gap by this factor
+_FEW = 150  # parameters
 _LOOK_AHEAD = 2_000  # steps
 
 
@@ -59,15 +61,19 @@ class Judge:
 
         Where separation is complete, returns a point that shows it.
         """
-        due = iteration is None or (iteration >= _SEPARATION_TEST and iteration.bit_count() == 1)
+        # With many classes most rare columns lack one, and a full search has little to add to that.
+        thorough = self._curvature.exact and (self._objective.classes == 2 or point.theta.size <= _FEW)
+        due = iteration is None or (iteration == 0 and not thorough) or (iteration >= _SEPARATION_TEST and iteration.bit_count() == 1)
         if not (self._untested and due):
             return point
-        if self._curvature.exact:
-            self.separation = find_separation(self._curvature, point.theta)
-        else:
+        if not thorough:
             self.separation = find_plain_separation(self._objective, point.theta)
+            if self.separation and iteration == 0 and isinstance(self._curvature, SampledCurvature):
+                self._curvature.expect_tails(point.theta, self._tol * point.value)
+        if thorough := thorough or (self._curvature.exact and not self.separation and iteration != 0):
+            self.separation = find_separation(self._curvature, point.theta)
         complete = bool(self.separation and self.separation.complete)
-        self._untested = not (self._curvature.exact or complete)
+        self._untested = not (thorough or complete)
         if self.separation and complete and self._tol:
             point = self.widen(point._replace(theta=self.separation.direction))
             while _NO_LOSS < point.value < inf:

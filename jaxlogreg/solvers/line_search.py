@@ -13,15 +13,19 @@ _TRIALS = 40
 
 
 def wolfe(objective: Objective, point: Point, direction: Array, *, newton: bool) -> Point | None:
-    """A better point along `direction`, a whole step if that will do; None if there is none."""
-    slope = dot(point.gradient, direction)
+    """A better point along `direction`, a whole step if that will do; None if there is none.
+
+    An L1 penalty counts by its chord over the whole step, which is then the longest.
+    """
+    chord = objective.l1 and objective.l1_rise(point.theta, point.theta + direction)
+    slope = dot(point.gradient, direction) + chord
     short, long, length, best = 0.0, np.inf, 1.0, None
     for _ in range(_TRIALS if slope < 0 else 0):
         trial = objective.evaluate(point.theta + (direction if length == 1 else length * direction))
-        rise, new_slope = trial.value - point.value, dot(trial.gradient, direction)
+        rise, new_slope = trial.value - point.value, dot(trial.gradient, direction) + chord
         # Once a change in F is lost in rounding, the slope still tells whether the step overshot.
         if rise <= _DECREASE * length * slope - point.noise or (rise <= point.noise and new_slope <= -_FLATTER * slope):
-            if new_slope >= (_FLATTER_NEWTON if newton else _FLATTER) * slope:
+            if new_slope >= (_FLATTER_NEWTON if newton else _FLATTER) * slope or (objective.l1 and length == 1):
                 return trial
             short, best = length, trial
         else:
@@ -35,13 +39,12 @@ def wolfe(objective: Objective, point: Point, direction: Array, *, newton: bool)
     return best
 
 
-def backtrack(objective: Objective, point: Point, direction: Array, *, orthant: bool) -> Point | None:
-    """For an L1 penalty, whose slope jumps. With `orthant`, coefficients stop where they reach 0."""
+def in_orthant(objective: Objective, point: Point, direction: Array) -> Point | None:
+    """Backtracking for an L1 penalty, in which coefficients stop where they reach zero."""
     length = 1.0
     for _ in range(_TRIALS):
         theta = point.theta + length * direction
-        if orthant:
-            theta[..., :-1][(theta * point.theta < 0)[..., :-1]] = 0
+        theta[..., :-1][(theta * point.theta < 0)[..., :-1]] = 0
         move = theta - point.theta
         promised = dot(point.gradient, move) + objective.l1_rise(point.theta, theta)
         if not move.any():
