@@ -8,7 +8,12 @@ from pathlib import Path
 from bench import problems, race
 from bench.measure import machine
 
-_RACES = {"dense": problems.DENSE, "classes": problems.CLASSES, "sparse": problems.SPARSE, "l1": problems.L1}
+_RACES = {
+    "dense": problems.DENSE,
+    "classes": problems.CLASSES,
+    "sparse": problems.SPARSE,
+    "l1": problems.L1,
+}
 _OTHERS = {
     "details": "small data, new shapes, one pass, an SGD epoch, and memory",
     "solvers": "GD, SGD, Adam, L-BFGS and the default: gap against passes and seconds",

@@ -36,7 +36,8 @@ def scikit_learn(solver: str, **options: Any) -> Solve:
             l1_ratio=problem.l1 / strength,
             solver=solver,
             tol=tol,
-            max_iter=100_000, **options,
+            max_iter=100_000,
+            **options,
         ).fit(problem.X, problem.y)
         return model.coef_, model.intercept_, int(model.n_iter_.max())
 
@@ -63,7 +64,9 @@ def skglm() -> Solve:
         strength = 2 * problem.l2 + problem.l1
         penalty = penalties.L1_plus_L2(strength, problem.l1 / strength)
         solver = solvers.ProxNewton(tol=tol, max_iter=1_000, fit_intercept=True)
-        model = GeneralizedLinearEstimator(datafits.Logistic(), penalty, solver).fit(problem.X, problem.y)
+        model = GeneralizedLinearEstimator(datafits.Logistic(), penalty, solver).fit(
+            problem.X, problem.y
+        )
         return model.coef_, model.intercept_, model.n_iter_
 
     return solve

@@ -48,7 +48,10 @@ def embeddings(n: int, d: int, classes: int) -> Problem:
     """
     rng = np.random.default_rng(0)
     y = rng.integers(classes, size=n)
-    means = (3 * np.repeat(rng.standard_normal((classes // 5, d)), 5, 0) + 2.5 * rng.standard_normal((classes, d))) / np.sqrt(d)
+    means = (
+        3 * np.repeat(rng.standard_normal((classes // 5, d)), 5, 0)
+        + 2.5 * rng.standard_normal((classes, d))
+    ) / np.sqrt(d)
     mixing = np.arange(1, d + 1)[:, None] ** -0.5 * np.linalg.qr(rng.standard_normal((d, d)))[0]
     X = (rng.standard_normal((n, d)) + means[y] + 0.1) @ mixing
     return with_c((X / X.std()).astype(np.float32), y)
@@ -61,7 +64,9 @@ def clicks(n: int, d: int, fields: int = 20) -> Problem:
     levels = np.maximum(levels * d / levels.sum(), 10).astype(np.int64)
     columns = (np.cumsum(levels) - levels + levels ** rng.random((n, fields)) - 1).astype(np.int32)
     starts = np.arange(n + 1, dtype=np.int32) * fields
-    X = scipy.sparse.csr_array((np.ones(columns.size, np.float32), columns.ravel(), starts), shape=(n, levels.sum()))
+    X = scipy.sparse.csr_array(
+        (np.ones(columns.size, np.float32), columns.ravel(), starts), shape=(n, levels.sum())
+    )
     logits = X @ rng.normal(0, 0.3, X.shape[1])
     return with_c(X, (rng.logistic(size=n) < logits - logits.mean() - 2.5).astype(np.int64))
 
@@ -79,7 +84,8 @@ def covertype(folders: list[Path], *, standardised: bool = False, classes: bool 
     table = pd.read_csv(find(folders, "covtype.data.gz"), header=None).to_numpy()
     X = np.ascontiguousarray(table[:, :-1], np.float64)
     return with_c(
-        (X - X.mean(0)) / X.std(0) if standardised else X, table[:, -1] - 1 if classes else (table[:, -1] == 2).astype(np.int64)
+        (X - X.mean(0)) / X.std(0) if standardised else X,
+        table[:, -1] - 1 if classes else (table[:, -1] == 2).astype(np.int64),
     )
 
 
@@ -94,7 +100,11 @@ def fashion(folders: list[Path], *, classes: bool = False) -> Problem:
         for name, header in (("images-idx3", 16), ("labels-idx1", 8))
     )
     X = images.reshape(-1, 784) / np.float32(255)
-    return with_c(X, labels.astype(np.int64), 0.1) if classes else with_c(X, (labels < 5).astype(np.int64))
+    return (
+        with_c(X, labels.astype(np.int64), 0.1)
+        if classes
+        else with_c(X, (labels < 5).astype(np.int64))
+    )
 
 
 def bank(folders: list[Path]) -> Problem:
@@ -111,8 +121,13 @@ def news20(folders: list[Path], *, tfidf: bool = False, classes: bool = False) -
     from sklearn.datasets import load_svmlight_files
     from sklearn.feature_extraction.text import TfidfTransformer
 
-    parts = load_svmlight_files([str(find(folders, f"news20_counts.{part}.svm.gz")) for part in ("train", "test")])
-    X, y = scipy.sparse.vstack(parts[::2], "csr"), np.unique(np.concatenate(parts[1::2]), return_inverse=True)[1]
+    parts = load_svmlight_files(
+        [str(find(folders, f"news20_counts.{part}.svm.gz")) for part in ("train", "test")]
+    )
+    X, y = (
+        scipy.sparse.vstack(parts[::2], "csr"),
+        np.unique(np.concatenate(parts[1::2]), return_inverse=True)[1],
+    )
     X.indices, X.indptr = X.indices.astype(np.int32), X.indptr.astype(np.int32)
     X = TfidfTransformer().fit_transform(X) if tfidf else X
     return with_c(scipy.sparse.csr_array(X), y if classes else (y < 10).astype(np.int64))
@@ -161,7 +176,9 @@ SPARSE: dict[str, Maker] = {
     "clicks-2Mx1M": lambda _: clicks(2_000_000, 1_000_000),
 }
 L1: dict[str, Maker] = {
-    "l1-300kx100-correlated": lambda _: generated(300_000, 100, correlated=True, dtype=np.float64)._replace(l2=0.0, l1=1e-3),
+    "l1-300kx100-correlated": lambda _: generated(
+        300_000, 100, correlated=True, dtype=np.float64
+    )._replace(l2=0.0, l1=1e-3),
     "l1-news20-tfidf": lambda folders: _as_l1(news20(folders, tfidf=True)),
     "l1-news20-counts": lambda folders: _as_l1(news20(folders)),
 }

@@ -103,7 +103,9 @@ def _loosest(peer: str, path: Path, gap: Callable[..., float], limit: float) -> 
     with Fresh(_load, peer, path) as solve:
         gaps = []
         for tol in TOLERANCES:
-            gaps.append(gap(*solve(float(tol), limit=limit if gaps else max(limit, _COMPILING)).result[:2]))
+            gaps.append(
+                gap(*solve(float(tol), limit=limit if gaps else max(limit, _COMPILING)).result[:2])
+            )
             if gaps[-1] <= PEER_GAP:
                 return float(tol)
             if gaps[-8:] == gaps[-1:] * 8:

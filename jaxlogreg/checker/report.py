@@ -43,7 +43,7 @@ class GradientReport:
         obstacle: what made the check inconclusive: "noise", "kink" or "boundary".
         worst: the most wrong entry of a failure, or an entry that could not be settled.
         pattern: the slip that would explain a failure, if one does.
-        witnesses: what each of "autodiff", "differences" and "taylor" found, if it could speak.
+        witnesses: what each of "autodiff", "differences" and "taylor" found, if it could stypical.
         autodiff_wrong: whether the differences contradict `jax.grad(f)`.
         remarks: anything else that the reader should know.
         taylor: the curve that `plot` draws.

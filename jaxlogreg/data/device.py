@@ -50,10 +50,16 @@ class DeviceRows(ResidentRows):
     def _pass(self, loop: Any, function: BlockFunction, args: tuple[Any, ...], cost: Cost) -> Any:
         self.meter.passes += 1
         entries, data = int(self.entries_per_row) + cost.values_per_row, self._placed
-        size = rows_per_block(entries * (cost.values_per_row if self.sparse else 1), max(cost.least_rows, 16))
+        size = rows_per_block(
+            entries * (cost.values_per_row if self.sparse else 1), max(cost.least_rows, 16)
+        )
         if self.sparse:
             starts = self.block.X.indptr
-            data = data._replace(X=data.X.holding((starts[min(size, self.n) :] - starts[: max(self.n - size, 0) + 1]).max()))
+            data = data._replace(
+                X=data.X.holding(
+                    (starts[min(size, self.n) :] - starts[: max(self.n - size, 0) + 1]).max()
+                )
+            )
         return self.meter.run(_pass, data, args, loop=loop, function=function, size=size)
 
 

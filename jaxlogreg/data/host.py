@@ -77,7 +77,9 @@ class HostRows(ResidentRows):
 
     def _spans(self, cost: Cost) -> list[slice]:
         """Blocks of about equal size, as many for each thread."""
-        row_bytes = (self.entries_per_row + _TEMPORARIES * cost.values_per_row) * max(self.dtype.itemsize, 4)
+        row_bytes = (self.entries_per_row + _TEMPORARIES * cost.values_per_row) * max(
+            self.dtype.itemsize, 4
+        )
         if self.n * row_bytes <= _SHARED_BYTES:
             return [slice(0, self.n)]
         rows, workers = self._block_rows(row_bytes, cost), threads.workers()
@@ -113,7 +115,10 @@ class SparseRows(HostRows):
 
     def _block_rows(self, row_bytes: float, cost: Cost) -> int:
         """Each block makes a whole gradient, so it should hold many entries for each column."""
-        amortised = min(_ENTRIES_PER_COLUMN * self.width / max(self.entries_per_row, 1), 8 * _BLOCK_BYTES / row_bytes)
+        amortised = min(
+            _ENTRIES_PER_COLUMN * self.width / max(self.entries_per_row, 1),
+            8 * _BLOCK_BYTES / row_bytes,
+        )
         return max(super()._block_rows(row_bytes, cost), int(amortised))
 
     def _read(self, span: slice) -> Block:

@@ -22,7 +22,9 @@ def place(block: Block, classes: int, *, compiled: bool = False) -> ResidentRows
     """
     X, sparse = block.X, issparse(block.X)
     size = X.data.nbytes + X.indices.nbytes if sparse else X.nbytes
-    if on_accelerator(X) or (compiled and not sparse and (isinstance(X, jax.Array) or size <= _FREE_TO_COPY)):
+    if on_accelerator(X) or (
+        compiled and not sparse and (isinstance(X, jax.Array) or size <= _FREE_TO_COPY)
+    ):
         return DeviceRows(block, classes)
     if size >= _WORTH_A_TRANSFER and size <= _DEVICE_SHARE * _free_device_bytes():
         return DeviceRows(block, classes)

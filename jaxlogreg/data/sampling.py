@@ -69,4 +69,6 @@ def join(blocks: Sequence[Block]) -> Block:
     def stacked(parts: Sequence[Array]) -> Array:
         return vstack(parts, format="csr") if issparse(parts[0]) else np.concatenate(parts)
 
-    return Block(*(None if parts[0] is None else stacked(parts) for parts in zip(*blocks, strict=True)))
+    return Block(
+        *(None if parts[0] is None else stacked(parts) for parts in zip(*blocks, strict=True))
+    )

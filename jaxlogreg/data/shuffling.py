@@ -7,6 +7,7 @@ Every buffer thus spans the whole data set, however that is sorted.
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from math import lcm
 from typing import TypeVar
 
 import jax
@@ -30,18 +31,23 @@ def to_device(data: Block) -> Block:
         return jax.device_put(data._replace(X=Csr.of(data.X)) if issparse(data.X) else data)
 
 
-def shuffled_whole(placed: Block, data: Block, batch_size: int, rng: np.random.Generator) -> tuple[Block, Array]:
+def shuffled_whole(
+    placed: Block, data: Block, batch_size: int, rng: np.random.Generator
+) -> tuple[Block, Array]:
     """All rows as one block, in a random order; `placed` is `to_device(data)`."""
     order = rng.permutation(len(data.y))
     if issparse(data.X):
-        entries = np.add.reduceat(np.diff(data.X.indptr)[order], np.arange(0, len(order), batch_size))
+        entries = np.add.reduceat(
+            np.diff(data.X.indptr)[order], np.arange(0, len(order), batch_size)
+        )
         placed = placed._replace(X=placed.X.holding(entries.max()))
     return placed, order
 
 
 def buffer_rows(row_bytes: int, batch_size: int) -> int:
-    """The rows of one buffer: a whole number of batches."""
-    return batch_size * max(_BUFFER_BYTES // (max(row_bytes, 64) * batch_size), 1)
+    """The rows of one buffer: a whole number of batches, and of runs."""
+    unit = lcm(batch_size, _RUN)
+    return unit * max(_BUFFER_BYTES // (max(row_bytes, 64) * unit), 1)
 
 
 def shuffled_buffers(
@@ -50,25 +56,34 @@ def shuffled_buffers(
     """Buffers of one shape, each with the order of its rows; it is valid until the next is asked for."""
     n, width = data.X.shape
     size = buffer_rows(width * data.X.itemsize, batch_size)
-    buffers = -(-n // size)
-    stretches = -(-n // (_RUN * buffers))
-    runs = rng.permuted(np.arange(stretches * buffers).reshape(stretches, buffers), axis=1).T
+    buffers, whole = -(-n // size), n // _RUN
+    stretches = -(-whole // buffers)
+    runs = rng.permuted(
+        np.arange(stretches * buffers).reshape(stretches, buffers), axis=1
+    ).T.ravel()
+    runs, order = runs[runs < whole], rng.permutation(size)
     # One buffer is being read, one is waiting, and one is being filled.
     spares = [_empty_like(data, size) for _ in range(min(buffers, 3))]
 
     def filled() -> Iterator[tuple[Block, Array]]:
-        rows = (runs.reshape(-1, 1) * _RUN + np.arange(_RUN)).ravel()
-        rows = rows[rows < n]
         for number in range(buffers):
-            buffer, indices = spares[number % len(spares)], rows[number * size :][:size]
+            buffer, count = spares[number % len(spares)], min(size, n - number * size)
+            chosen = runs[number * size // _RUN :][: size // _RUN]
             for source, target in zip(data, buffer, strict=True):
-                if source is not None and source.flags.c_contiguous:
-                    np.take(source, indices, 0, out=target[: len(indices)], mode="clip")
-                elif source is not None:
-                    target[: len(indices)] = source[indices]
-            yield buffer, rng.permutation(len(indices))
+                if source is not None:
+                    _copy_runs(source[: whole * _RUN], chosen, target[: len(chosen) * _RUN])
+                    target[len(chosen) * _RUN : count] = source[n - count + len(chosen) * _RUN :]
+            yield to_device(buffer), order if count == size else rng.permutation(count)
 
-    return one_ahead(filled())
+    return filled()
+
+
+def _copy_runs(source: Array, runs: Array, target: Array) -> None:
+    source, target = (part.reshape(-1, _RUN, *part.shape[1:]) for part in (source, target))
+    if source.flags.c_contiguous:
+        np.take(source, runs, 0, out=target, mode="clip")
+    else:
+        target[...] = source[runs]
 
 
 def one_ahead(items: Iterator[Item]) -> Iterator[Item]:

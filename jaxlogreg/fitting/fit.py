@@ -103,8 +103,12 @@ def fit(
             problem.rows, l2=l2, l1=l1, fit_intercept=bool(fit_intercept), rng=rng
         )
         theta = None if init is None else _warm_start(init, problem, curvature.objective)
-        method = method_for(solver, curvature, settings, rng.spawn(1)[0] if settings.batch_size else rng)
-        outcome = Driver(method, curvature, settings).run(theta, watch if show or callback else None)
+        method = method_for(
+            solver, curvature, settings, rng.spawn(1)[0] if settings.batch_size else rng
+        )
+        outcome = Driver(method, curvature, settings).run(
+            theta, watch if show or callback else None
+        )
 
     columns = outcome.separation.columns if outcome.separation else []
     model = Model(
@@ -118,7 +122,8 @@ def fit(
         history=outcome.history,
         feature_names=problem.names,
         separating_columns=tuple(problem.names[j] if problem.names else j for j in columns),
-        l2=l2, l1=l1,
+        l2=l2,
+        l1=l1,
         fit_intercept=bool(fit_intercept),
         has_offset=problem.has_offset,
         has_weights=problem.has_weights,

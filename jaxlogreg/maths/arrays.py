@@ -50,7 +50,10 @@ def project(X: Array, coef: Array) -> Array:
     if len(tiles := _tiles(X, len(flat))):
         columns, done = np.ascontiguousarray(flat.T), tiles.size // X.shape[1]
         product = np.empty((len(flat), len(X)), coef.dtype)
-        product[:, :done], product[:, done:] = (tiles @ columns).reshape(done, -1).T, flat @ X[done:].T
+        product[:, :done], product[:, done:] = (
+            (tiles @ columns).reshape(done, -1).T,
+            flat @ X[done:].T,
+        )
     else:
         product = flat @ X.T if isinstance(X, np.ndarray) else np.ascontiguousarray((X @ flat.T).T)
     return product.reshape(*coef.shape[:-1], X.shape[0])
@@ -129,7 +132,11 @@ def convert(values: Array, dtype: Any) -> Array:
 
 def stack_map(function: Callable[[Array], Array], inputs: Array) -> Array:
     """`function` of each row of `inputs`, one at a time, stacked."""
-    return jax.lax.map(function, inputs) if namespace(inputs) is jnp else np.stack([*map(function, inputs)])
+    return (
+        jax.lax.map(function, inputs)
+        if namespace(inputs) is jnp
+        else np.stack([*map(function, inputs)])
+    )
 
 
 def _is_own(values: Array, y: Array) -> Array:
@@ -143,6 +150,10 @@ def _like(X: csr_array, values: Array) -> csr_array:
 def _tiles(X: Array, logits: int) -> Array:
     """Most of X's rows as a stack of small matrices; none, if that would not be faster."""
     rows = min(_TILE_PRODUCTS // max(logits * X.shape[1], 1), _TILE_ROWS)
-    if not (isinstance(X, np.ndarray) and X.flags.c_contiguous and X.size) or logits > _FEW or rows < 2 * logits:
+    if (
+        not (isinstance(X, np.ndarray) and X.flags.c_contiguous and X.size)
+        or logits > _FEW
+        or rows < 2 * logits
+    ):
         return ()
     return X[: len(X) // rows * rows].reshape(-1, rows, X.shape[1]) if len(X) >= 4 * rows else ()

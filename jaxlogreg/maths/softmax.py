@@ -13,7 +13,15 @@ Where p_k is near 1, 1 - p_k is the sum of the other probabilities, never a diff
 import numpy as np
 
 from jaxlogreg.maths import binary
-from jaxlogreg.maths.arrays import OUT_OF_REACH, Array, namespace, own_class, per_row, stack_map, with_own_class
+from jaxlogreg.maths.arrays import (
+    OUT_OF_REACH,
+    Array,
+    namespace,
+    own_class,
+    per_row,
+    stack_map,
+    with_own_class,
+)
 
 
 def probabilities(logits: Array) -> Array:

@@ -57,7 +57,9 @@ class Csr:
 
     @classmethod
     def of(cls, matrix: Any) -> Self:
-        values, columns = (matrix.data, matrix.indices) if matrix.nnz else (np.zeros(1), np.zeros(1, int))
+        values, columns = (
+            (matrix.data, matrix.indices) if matrix.nnz else (np.zeros(1), np.zeros(1, int))
+        )
         return cls(values, columns, matrix.indptr, matrix.shape, 0)
 
 

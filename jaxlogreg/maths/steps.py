@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxlogreg.maths import arguments, sums
-from jaxlogreg.maths.arrays import Array
+from jaxlogreg.maths.arrays import Array, project
 from jaxlogreg.maths.functions import add_penalty, gradient
 from jaxlogreg.maths.sparse import Entries
 from jaxlogreg.maths.sums import Block, Params
@@ -52,8 +52,13 @@ def descend(params: Params, slope: Params, learning_rate: Array) -> Params:
 
 def _row_gradients(params: Params, batch: Block) -> Params:
     def one_row(row: Block) -> Params:
-        block = row.astype(params.coef.dtype).select(None)
-        residual = sums.weighted(sums.residuals(params, block), block)[..., 0]
-        return Params(jnp.outer(residual, block.X).reshape(params.coef.shape), residual)
+        x, y, weight, offset = row.astype(params.coef.dtype)
+        # As a one-row matrix, x would have XLA transpose the whole batch.
+        logits = project(params.coef, x) + params.intercept + (0 if offset is None else offset)
+        residual = sums.family(params).loss_and_residual(logits[..., None], y[None])[1][..., 0]
+        if weight is not None:
+            residual = jnp.where(weight > 0, weight * residual, 0)
+        residual = jax.lax.optimization_barrier(residual)  # else XLA works it out for each column
+        return Params(jnp.outer(residual, x).reshape(params.coef.shape), residual)
 
     return jax.vmap(one_row)(batch)

@@ -17,10 +17,11 @@ from scipy.linalg import get_lapack_funcs
 from jaxlogreg.data import threads
 from jaxlogreg.data.host import HostRows
 from jaxlogreg.maths import binary, sums
-from jaxlogreg.maths.arrays import Array, back_project, convert, entrywise, project
+from jaxlogreg.maths.arrays import Array, back_project, convert, entrywise
 from jaxlogreg.maths.sums import Block, Params
 from jaxlogreg.objective import budget
 from jaxlogreg.objective.curvature import SAFETY, Curvature
+from jaxlogreg.objective.importance import squared_lengths
 from jaxlogreg.objective.objective import Objective, Point, View, pack
 
 _SHRINKAGE = 1e-5  # of a block towards its diagonal, for what its few rows miss
@@ -60,7 +61,9 @@ class BlockCurvature(Curvature):
     def gap(self, point: Point) -> float:
         promised = self.newton(point)[1]
         if point is not self._last:
-            value = self._history[-1][0] + self.objective.rise(self._last, point) if self._last else 0.0
+            value = (
+                self._history[-1][0] + self.objective.rise(self._last, point) if self._last else 0.0
+            )
             self._history.append((value, promised))
             self._last = point
         values, promises = np.array(self._history[len(self._history) // 2 - 1 :]).T
@@ -78,7 +81,9 @@ class BlockCurvature(Curvature):
         if len(gaps) <= self._wait:
             return
         now = self._row_variances(point.theta)
-        if (np.abs(now - self._variances) @ self._reach).sum() > _CHANGE * (now @ self._reach).sum():
+        if (np.abs(now - self._variances) @ self._reach).sum() > _CHANGE * (
+            now @ self._reach
+        ).sum():
             self.refresh(point.theta)
         else:
             self._wait *= 1.5
@@ -99,7 +104,10 @@ class BlockCurvature(Curvature):
             objective.require_finite()
         groups = self._variances if count > 1 else self._variances.mean(0, keepdims=True)
         tickets = self._rng.random(groups.shape[1], np.float32)
-        self._roots, self._scales = np.empty((count, columns + 1, columns + 1), np.float32), np.empty((count, columns + 1))
+        self._roots, self._scales = (
+            np.empty((count, columns + 1, columns + 1), np.float32),
+            np.empty((count, columns + 1)),
+        )
 
         def invert(classes: Sequence[int]) -> None:
             for k in classes:
@@ -107,11 +115,15 @@ class BlockCurvature(Curvature):
                 known = self._diagonal[k] if count > 1 else self._diagonal.mean(0)
                 missed = np.flatnonzero(matrix.diagonal() < known / 4)  # by the rows drawn
                 matrix[missed, missed] = known[missed]
-                self._roots[k], self._scales[k] = _inverse_root(matrix, ridge[self._heavy], objective.fit_intercept)
+                self._roots[k], self._scales[k] = _inverse_root(
+                    matrix, ridge[self._heavy], objective.fit_intercept
+                )
 
         threads.in_ranges(invert, range(count))
         sizes = np.append(objective.columns.size, 1)[self._heavy]
-        self._amplification = float((np.einsum("kij,kij->kj", self._roots, self._roots) * (self._scales * sizes) ** 2).sum())
+        self._amplification = float(
+            (np.einsum("kij,kij->kj", self._roots, self._roots) * (self._scales * sizes) ** 2).sum()
+        )
         if count == 1:
             self._scales = self._scales / np.sqrt(np.maximum(totals / totals.mean(), 1e-6))[:, None]
 
@@ -122,7 +134,9 @@ class BlockCurvature(Curvature):
         L1 penalty counts as the parabola that touches it at a typical coefficient.
         """
         objective, size = self.objective, np.abs(point.theta[..., :-1])
-        least = 2 * objective.l2 + (objective.l1 * np.count_nonzero(size) / size.sum() if size.any() else 0)
+        least = 2 * objective.l2 + (
+            objective.l1 * np.count_nonzero(size) / size.sum() if size.any() else 0
+        )
         squares, heavy = np.atleast_2d(point.slope)[:, :-1] ** 2 / 2, self._heavy[:-1]
         inside = _BLOCK_DOUBT * self.newton(point)[1]
         if not least:
@@ -138,10 +152,14 @@ class BlockCurvature(Curvature):
         if columns == width and objective.l2:
             return
         near = objective.on(objective.rows.nearby())
-        diagonal = np.atleast_2d(pack(Params(*near.mean(_diagonal, near.view(theta), cost=near.cost()))))
+        diagonal = np.atleast_2d(
+            pack(Params(*near.mean(_diagonal, near.view(theta), cost=near.cost())))
+        )
         if not np.isfinite(weights := diagonal[:, :-1].sum(0)).all():
             objective.require_finite()
-        self._heavy = np.append(np.sort(np.argpartition(-weights, min(columns, width - 1))[:columns]), width)
+        self._heavy = np.append(
+            np.sort(np.argpartition(-weights, min(columns, width - 1))[:columns]), width
+        )
         self._diagonal = diagonal[:, self._heavy]
         diagonal += ridge
         self._inverse_diagonal = np.divide(1, diagonal, out=diagonal, where=diagonal > 0)
@@ -149,7 +167,10 @@ class BlockCurvature(Curvature):
     def _block(self, variances: Array, tickets: Array) -> Array:
         """The Hessian by the heavy columns, from rows drawn in proportion to their variances."""
         heavy, sample = self._heavy[:-1], self.sample
-        importance, wanted = variances * self._reach, budget.BLOCK_ROWS_PER_COLUMN * len(self._heavy)
+        importance, wanted = (
+            variances * self._reach,
+            budget.BLOCK_ROWS_PER_COLUMN * len(self._heavy),
+        )
         chance = np.minimum(importance * (wanted / importance.sum()), 1)
         chance = np.minimum(chance * (wanted / chance.sum()), 1)
         rows = np.flatnonzero(tickets < chance)
@@ -171,11 +192,15 @@ class BlockCurvature(Curvature):
         """How much each row's variance counts: a long document outweighs many short ones."""
         sample, tail = self.sample, np.atleast_2d(self._inverse_diagonal)[:, :-1].mean(0)
         metric = (tail if tail.any() else sample.columns.spread**-2).astype(sample.dtype)
-        sizes = self._sample_rows.map(_squared_lengths, sample.view(theta), metric, cost=sample.cost())
+        sizes = self._sample_rows.map(
+            squared_lengths, sample.view(theta), metric, cost=sample.cost()
+        )
         return np.nan_to_num(sizes / np.median(sizes), posinf=0).astype(np.float32) + 1
 
     def _row_variances(self, theta: Array) -> Array:
-        return np.atleast_2d(self._sample_rows.map(_variances, self.sample.view(theta), cost=self.sample.cost()))
+        return np.atleast_2d(
+            self._sample_rows.map(_variances, self.sample.view(theta), cost=self.sample.cost())
+        )
 
 
 def _inverse_root(matrix: Array, ridge: Array, fit_intercept: bool) -> tuple[Array, Array]:
@@ -202,11 +227,11 @@ def _variances(block: Block, view: View) -> Array:
     return sums.weighted(sums.family(view.params).variances(curvature), block).astype(np.float32)
 
 
-def _squared_lengths(block: Block, view: View, metric: Array) -> Array:
-    return project(entrywise(lambda x: x * x, view.read(block).X), metric)
-
-
 def _diagonal(block: Block, view: View) -> tuple[Array, Array]:
     variances = _variances(block, view).astype(view.params.coef.dtype)
-    variances += _LEAST_VARIANCE * variances.mean() * (1 if block.weight is None else block.weight > 0)
-    return back_project(variances, entrywise(lambda x: x * x, view.read(block).X)), variances.sum(-1)
+    variances += (
+        _LEAST_VARIANCE * variances.mean() * (1 if block.weight is None else block.weight > 0)
+    )
+    return back_project(variances, entrywise(lambda x: x * x, view.read(block).X)), variances.sum(
+        -1
+    )

@@ -33,7 +33,10 @@ def affords_hessian(rows: Rows, *, penalised: bool) -> bool:
         return False
     sample = min(rows.n, _LEAST_PER_PARAMETER * parameters)
     cost = sample * _hessian_per_row(rows) + parameters**3 / 5
-    return not penalised or cost < _EXACT_PASSES * rows.n * _pass_per_row(rows) / len(theta_shape(rows)) ** 3
+    return (
+        not penalised
+        or cost < _EXACT_PASSES * rows.n * _pass_per_row(rows) / len(theta_shape(rows)) ** 3
+    )
 
 
 def pilot_rows(rows: Rows) -> int:
@@ -46,7 +49,11 @@ def sample_rows(objective: Objective) -> int:
     rows, parameters = objective.rows, prod(objective.shape)
     # Fetching a row and solving the sample take about ten reads of it, beside two Hessians.
     reads = 10 + 2 * _hessian_per_row(rows) / _pass_per_row(rows)
-    affordable = min(_SAMPLE_WORK * rows.n / reads, _MOST_PER_PARAMETER * parameters, _SPARE_BYTES / _row_bytes(rows))
+    affordable = min(
+        _SAMPLE_WORK * rows.n / reads,
+        _MOST_PER_PARAMETER * parameters,
+        _SPARE_BYTES / _row_bytes(rows),
+    )
     return int(max(affordable, _LEAST_PER_PARAMETER * parameters, 2 * _PILOT_ROWS))
 
 
@@ -73,7 +80,9 @@ def block_shape(objective: Objective, *, alike: bool) -> tuple[int, int, float]:
     """
     rows, classes = objective.rows, objective.logits_per_row
     most = 0 if objective.l1 else _SPARSE_BLOCK if rows.sparse else _DENSE_BLOCK
-    columns = min(rows.width, most, rows.n // 2, int((_allowance(rows) / (8 * _MATRIX_COPIES)) ** 0.5))
+    columns = min(
+        rows.width, most, rows.n // 2, int((_allowance(rows) / (8 * _MATRIX_COPIES)) ** 0.5)
+    )
     count = classes if 4 * classes * columns**2 <= _SPARE_BYTES else 1
     each = columns**3 * (BLOCK_ROWS_PER_COLUMN / 45 + 1 / 10)
     passes = 3 + 2 * rows.sparse + 0.6 * count * each / pass_cost(objective)
@@ -104,9 +113,14 @@ def _allowance(rows: Rows) -> float:
 
 def _pass_per_row(rows: Rows) -> float:
     logits = prod(theta_shape(rows)[:-1])
-    return rows.entries_per_row * (_SPARSE_ENTRY if rows.sparse else 1) * (1 + (logits - 1) / 6) + 30 * logits
+    return (
+        rows.entries_per_row * (_SPARSE_ENTRY if rows.sparse else 1) * (1 + (logits - 1) / 6)
+        + 30 * logits
+    )
 
 
 def _hessian_per_row(rows: Rows) -> float:
     entries = prod(theta_shape(rows)[:-1]) * (rows.entries_per_row + 1)
-    return 2 * _pass_per_row(rows) + entries + entries**2 * (_SPARSE_ENTRY if rows.sparse else 1 / 45)
+    return (
+        2 * _pass_per_row(rows) + entries + entries**2 * (_SPARSE_ENTRY if rows.sparse else 1 / 45)
+    )

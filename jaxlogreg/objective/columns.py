@@ -18,7 +18,7 @@ class Columns(NamedTuple):
     shift: Array  # subtracted from X inside each block; zero for most columns
     spread: Array  # the standard deviation; 1 for a column that looks constant
     size: Array  # the root mean square, after the shift
-    peak: Array  # the size of an entry that is not zero; 1 if none was seen
+    typical: Array  # the size of an entry that is not zero; 1 if none was seen
 
 
 def describe(block: Block, *, centre: bool) -> Columns:
@@ -33,30 +33,38 @@ def describe(block: Block, *, centre: bool) -> Columns:
         X = convert(block.X, np.float64)
         mean, square = weight @ X, weight @ entrywise(np.square, X)
         spread = np.sqrt(np.maximum(square - mean**2, 0))
-        peak = square / (weight @ entrywise(np.abs, X))
+        typical = _typical(X, weight)
     else:
-        mean, spread, peak = _dense_moments(block.X, weight)
+        mean, spread, typical = _dense_moments(block.X, weight)
     # A shift costs a copy of each block, so it waits until a fifth of the digits are at stake.
     dtype = arithmetic_for(block.X.dtype)
-    # A column that looks constant is mostly a rare indicator, standardised; float64 can bear it.
-    against = spread + (spread == 0) * (dtype == np.float64)
-    swamped = np.abs(mean) * float(np.finfo(dtype).eps) ** 0.2 > against
+    swamped = np.abs(mean) * float(np.finfo(dtype).eps) ** 0.2 > spread
+    if dtype == np.float64:  # a small negative "constant" is a rare indicator, standardised
+        swamped &= ~((spread == 0) & (mean < 0) & (mean > -0.2))
     shift = np.where(swamped & centre, mean, 0).astype(dtype).astype(np.float64)
-    return Columns(shift, np.where(spread > 0, spread, 1), np.hypot(spread, mean - shift), np.where(peak > 0, peak, 1))
+    return Columns(shift, np.where(spread > 0, spread, 1), np.hypot(spread, mean - shift), typical)
 
 
 def _dense_moments(X: Array, weight: Array) -> tuple[Array, Array, Array]:
     # Measured from the first row, a constant column has a mean that is exact and a spread of zero.
     first = X[0].astype(np.float64)
     X = X - first
-    reach = np.abs(X).max(0) + np.abs(first)
-    for column in np.flatnonzero(((reach > _LARGEST) | (reach < 1 / _LARGEST)) & (reach > 0) & (reach < np.inf)):
+    distances = np.abs(X)
+    reach = distances.max(0) + np.abs(first)
+    for column in np.flatnonzero(
+        ((reach > _LARGEST) | (reach < 1 / _LARGEST)) & (reach > 0) & (reach < np.inf)
+    ):
         raise ValueError(
             f"Column {column} of X has values of about {reach[column]:.0e}. Rescale it to lie "
             f"between {1 / _LARGEST:.0e} and {_LARGEST:.0e}."
         )
     mean = weight @ X
     X -= mean
-    deviation = weight @ np.abs(X, out=X)
-    variance = weight @ np.square(X, out=X)
-    return mean + first, np.sqrt(variance), variance / np.maximum(deviation, 1e-300)
+    return mean + first, np.sqrt(weight @ np.square(X, out=X)), _typical(distances, weight)
+
+
+def _typical(X: Array, weight: Array) -> Array:
+    """A mean of the entries that are not zero, of so low a power that outliers hardly count."""
+    present = weight @ entrywise(lambda x: 1.0 * (x != 0), X)
+    roots = weight @ entrywise(lambda x: np.sqrt(np.sqrt(np.abs(x))), X)
+    return np.divide(roots, present, out=np.ones_like(roots), where=present > 0) ** 4

@@ -16,7 +16,7 @@ def reach(objective: Objective, step: Array) -> float:
 
 
 def tally(objective: Objective, theta: Array, steps: Array) -> list[Array]:
-    """How many rows with any loss flee along one of the steps, and the loss that they take along."""
+    """How many rows flee along one of the steps, and the loss that they take along."""
     view, after = objective.view(theta), unpack(steps, objective.dtype)
     return objective.mean(_tally, view, after, cost=objective.cost(len(steps)))
 
@@ -46,4 +46,4 @@ def _tally(block: Block, view: View, steps: Params) -> tuple[Array, Array]:
     # A rival's probability is, near enough, what the row gains when that rival is ruled out.
     slopes = abs(sums.residuals(view.params, block)).reshape(fleeing.shape)
     gains = sums.weighted(namespace(slopes).where(fleeing, slopes, 0), block)
-    return (gains > 0).sum(), gains.sum()
+    return (sums.weighted(fleeing.astype(gains.dtype), block) > 0).sum(), gains.sum()

@@ -45,14 +45,25 @@ def matrix(objective: Objective, theta: Array, after: Array = None, dtype: Array
     return found
 
 
-def factor(objective: Objective, theta: Array, after: Array = None, rough: Array = None, damping: float = 0.0) -> Factor:
+def factor(
+    objective: Objective,
+    theta: Array,
+    after: Array = None,
+    rough: Array = None,
+    damping: float = 0.0,
+) -> Factor:
     """Factor F's Hessian; `rough` is its `matrix`, if that is at hand, and is overwritten."""
     shape, side = objective.shape, theta.size
 
     def measure(directions: Array) -> tuple[Array, Array]:
         stacked = unpack(directions.reshape(-1, *shape), float)
-        steps, cost = None if after is None else unpack(after, float), objective.cost(len(directions))
-        *product, small = objective.mean(_measure, objective.view(theta, float), steps, stacked, cost=cost)
+        steps, cost = (
+            None if after is None else unpack(after, float),
+            objective.cost(len(directions)),
+        )
+        *product, small = objective.mean(
+            _measure, objective.view(theta, float), steps, stacked, cost=cost
+        )
         added = directions @ extra if extra.ndim == 2 else directions * extra
         return pack(Params(*product)).reshape(-1, side) + added, small + added @ directions.T
 
@@ -60,7 +71,9 @@ def factor(objective: Objective, theta: Array, after: Array = None, rough: Array
     diagonal = rough.diagonal().reshape(shape).copy()
     # Squares beyond float32's range are lost in part or whole; such columns are measured again.
     faded = _FADED * np.append(objective.columns.spread, 1) ** 2
-    lost = ~((diagonal > faded + float(np.finfo(objective.dtype).tiny) ** 0.75) & (diagonal < np.inf))
+    lost = ~(
+        (diagonal > faded + float(np.finfo(objective.dtype).tiny) ** 0.75) & (diagonal < np.inf)
+    )
     diagonal[lost] = 0
     extra = _beyond_the_data(objective, diagonal, damping)
     if extra.ndim == 2:
@@ -101,7 +114,7 @@ def _beyond_the_data(objective: Objective, diagonal: Array, damping: float) -> A
     penalty = np.zeros(objective.shape)
     penalty[..., :-1] = 2 * objective.ridge
     if damping:
-        penalty += damping * np.append(objective.columns.peak, 0) ** 2
+        penalty += damping * np.append(objective.columns.typical, 0) ** 2
     if penalty.ndim == 1 or not objective.penalised:
         return penalty.ravel()
     classes = objective.classes

@@ -12,7 +12,7 @@ from jaxlogreg.data.host import HostRows
 from jaxlogreg.data.rows import rounding_of
 from jaxlogreg.data.sampling import Sample
 from jaxlogreg.maths import sums
-from jaxlogreg.maths.arrays import Array, namespace
+from jaxlogreg.maths.arrays import Array, entrywise, namespace, project
 from jaxlogreg.maths.sums import Block, Params
 from jaxlogreg.objective.hessian import Factor
 from jaxlogreg.objective.objective import Objective, Point, View, unpack
@@ -25,18 +25,25 @@ _LONELY = 30  # times the leverage of a direction that one row of the sample has
 _EXPOSING = 32  # rounding errors: a row that a "flat" direction moves by more shows that it is not
 
 
-def draw(objective: Objective, point: Point, factor: Factor, size: int, rng: np.random.Generator) -> tuple[Sample, bool]:
+def draw(
+    objective: Objective, point: Point, factor: Factor, size: int, rng: np.random.Generator
+) -> tuple[Sample, bool]:
     """A sample by importance, and whether it has every row that the flat directions move."""
     directions, sizes = [point.theta[None], _probes(factor, rng)], [size]
     if len(factor.flat):
         errors = rounding_errors(objective, objective.columns.size, objective.dtype).ravel()
         flat = factor.flat.reshape(len(factor.flat), -1)
         test = rng.standard_normal(len(flat)) / np.linalg.norm(flat * errors, axis=1) @ flat
-        directions.append(test.reshape(1, *objective.shape) / (_EXPOSING * np.linalg.norm(test * errors)))
+        directions.append(
+            test.reshape(1, *objective.shape) / (_EXPOSING * np.linalg.norm(test * errors))
+        )
         sizes.append(size // 2)
     # The mean of |p - y| is about F, and twice the mean curvature.
     value = float(np.clip(point.value, 1e-10, 1))
-    floors = np.array([_CONFIDENT * value, _DEFENSIVE * 2 * len(factor.basis) / value, _LONELY * size / value], objective.dtype)
+    floors = np.array(
+        [_CONFIDENT * value, _DEFENSIVE * 2 * len(factor.basis) / value, _LONELY * size / value],
+        objective.dtype,
+    )
     stacked = unpack(np.concatenate(directions), objective.dtype)
     view, cost = objective.view(point.theta), objective.cost(2)
     sample = objective.rows.nearby().draw(sizes, rng, _scores, view, stacked, floors, cost=cost)
@@ -69,6 +76,11 @@ def rounding_errors(objective: Objective, size: Array, arithmetic: np.dtype) -> 
     return np.broadcast_to(np.hypot(stored, computed), objective.shape)
 
 
+def squared_lengths(block: Block, view: View, metric: Array) -> Array:
+    """sum_j metric_j x_ij^2 for each row."""
+    return project(entrywise(lambda x: x * x, view.read(block).X), metric)
+
+
 def _probes(factor: Factor, rng: np.random.Generator) -> Array:
     mixtures = rng.standard_normal((_PROBES, len(factor.basis))) / np.sqrt(_PROBES)
     return np.tensordot(mixtures, factor.basis, 1)
@@ -94,7 +106,11 @@ def _scores(block: Block, view: View, directions: Params, floors: Array) -> Arra
     probes, tests = z[1 : 1 + _PROBES], z[1 + _PROBES :]
     # |p - y| is curvature plus squared slope, so the sample also estimates the gradient well.
     least, added, most = floors
-    margins, moved, xp = family.margins(logits, block.y), family.margins(probes, block.y), namespace(z)
+    margins, moved, xp = (
+        family.margins(logits, block.y),
+        family.margins(probes, block.y),
+        namespace(z),
+    )
     concern = abs(family.loss_and_residual(logits, block.y)[1]) + least / (1 + abs(margins))
     # Where curvature has faded, leverage has no bound, and such rows must not fill the sample.
     scores = [_per_row(concern * (xp.minimum((moved * moved).sum(0), most) + added))]

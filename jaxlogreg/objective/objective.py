@@ -38,7 +38,9 @@ class View(NamedTuple):
 
 
 class Objective:
-    def __init__(self, rows: Rows, columns: Columns, *, l2: float, l1: float, fit_intercept: bool) -> None:
+    def __init__(
+        self, rows: Rows, columns: Columns, *, l2: float, l1: float, fit_intercept: bool
+    ) -> None:
         self.rows, self.columns, self.l2, self.l1 = rows, columns, l2, l1
         self.fit_intercept, self.dtype = fit_intercept, arithmetic_for(rows.dtype)
         self.classes, self.shape = len(rows.class_totals), theta_shape(rows)
@@ -93,16 +95,27 @@ class Objective:
         if self.l1:
             coef, slope = theta[..., :-1], gradient.copy(order="K")
             value += self.l1 * float(np.abs(coef).sum())
-            slope[..., :-1] += np.where(coef == 0, -np.clip(slope[..., :-1], -self.l1, self.l1), np.copysign(self.l1, coef))
+            slope[..., :-1] += np.where(
+                coef == 0, -np.clip(slope[..., :-1], -self.l1, self.l1), np.copysign(self.l1, coef)
+            )
         logit_noise = self.eps * sqrt(squares @ self._squared_sizes / self.logits_per_row)
-        return Point(theta, value, gradient, slope, (4 * self.eps + min(logit_noise, 1e-4)) * value, logit_noise)
+        return Point(
+            theta,
+            value,
+            gradient,
+            slope,
+            (4 * self.eps + min(logit_noise, 1e-4)) * value,
+            logit_noise,
+        )
 
     def rise(self, start: Point, end: Point) -> float:
         """F(end) - F(start). Where rounding hides that, the mean of the two gradients gives it."""
         if not abs(rise := end.value - start.value) <= 10 * start.noise:
             return rise
         move = end.theta - start.theta
-        return (dot(start.gradient, move) + dot(end.gradient, move)) / 2 + self.l1_rise(start.theta, end.theta)
+        return (dot(start.gradient, move) + dot(end.gradient, move)) / 2 + self.l1_rise(
+            start.theta, end.theta
+        )
 
     def l1_rise(self, start: Array, end: Array) -> float:
         return self.l1 and self.l1 * float((np.abs(end) - np.abs(start))[..., :-1].sum())
@@ -118,7 +131,9 @@ class Objective:
 
     def view(self, theta: Array, dtype: Any = None) -> View:
         dtype = dtype or self.dtype
-        return View(unpack(theta, dtype), None if self._shift is None else self._shift.astype(dtype))
+        return View(
+            unpack(theta, dtype), None if self._shift is None else self._shift.astype(dtype)
+        )
 
     def cost(self, directions: int = 1) -> Cost:
         """The cost of a block function that works out logits for so many directions."""

@@ -29,15 +29,27 @@ class ProximalCurvature(SampledCurvature):
 
     def _step(self, matrix: Array, point: Point) -> tuple[Array, float]:
         objective, free = self.objective, self.objective.free.ravel()
-        penalised = np.broadcast_to(np.arange(objective.shape[-1]) < objective.rows.width, objective.shape).ravel()
+        penalised = np.broadcast_to(
+            np.arange(objective.shape[-1]) < objective.rows.width, objective.shape
+        ).ravel()
         diagonal = matrix.diagonal() + 2 * objective.l2 * penalised
         # A column that the sample never sees gets a little curvature, and so a long, finite step.
-        scale = np.where(diagonal > 0, diagonal, 1e-12 * np.resize(np.append(objective.columns.spread, 1), free.shape) ** 2) ** -0.5
+        scale = (
+            np.where(
+                diagonal > 0,
+                diagonal,
+                1e-12 * np.resize(np.append(objective.columns.spread, 1), free.shape) ** 2,
+            )
+            ** -0.5
+        )
         unit = matrix * scale * scale[:, None]
         np.fill_diagonal(unit, 1 + _DAMPING[objective.dtype.name])
         start, target = point.theta.ravel() / scale, np.zeros(len(free))
         target[free], decrease = lasso(
-            unit[np.ix_(free, free)], (point.gradient.ravel() * scale)[free], (objective.l1 * penalised * scale)[free], start[free]
+            unit[np.ix_(free, free)],
+            (point.gradient.ravel() * scale)[free],
+            (objective.l1 * penalised * scale)[free],
+            start[free],
         )
         end = (target * scale).reshape(objective.shape)
         if end.ndim == 2 and not objective.l2:
@@ -66,7 +78,9 @@ def lasso(matrix: Array, gradient: Array, weight: Array, start: Array) -> tuple[
             step = np.zeros(len(x))
             if active.any():
                 factor = cho_factor(matrix[np.ix_(active, active)], check_finite=False)
-                step[active] = -cho_solve(factor, (slope + weight * signs)[active], check_finite=False)
+                step[active] = -cho_solve(
+                    factor, (slope + weight * signs)[active], check_finite=False
+                )
             if not (backwards := entering & active & (step * signs < 0)).any():
                 break
             active &= ~backwards

@@ -21,10 +21,15 @@ _ROUNDS = 8  # of rows hiding behind rows that flee
 # The leverage at which one row's luck in the draw decides a direction's curvature. A draw by
 # importance takes the rows that matter for certain, and evens out the leverage of the rest.
 _GAMBLE_UNIFORM, _GAMBLE_BY_IMPORTANCE = 0.25, 0.75
-_UNEXPLAINED = 100  # times its rounding error: a slope this large shows that a direction is not flat
+_UNEXPLAINED = (
+    100  # times its rounding error: a slope this large shows that a direction is not flat
+)
 _TAIL_DAMPING = 1e-4  # in a tail the loss that is left equals the curvature
 _RESTRAINT = 0.02  # rows; it holds a coefficient near where its rows' loss is this small
-_DAMPING, _DAMPING_PER_GAP = 1, 0.003  # rows' worth of curvature at first; then this share of the gap
+_DAMPING, _DAMPING_PER_GAP = (
+    1,
+    0.003,
+)  # rows' worth of curvature at first; then this share of the gap
 _PASSES_AFTER_RENEWAL = 3  # what is still to do with a good factor
 
 
@@ -110,7 +115,7 @@ class SampledCurvature(Curvature):
         A sample is often separable where the data is not, and its optimum is then no guide.
         """
         sample, objective = self.sample, self.objective
-        least = _RESTRAINT * objective.columns.peak**2 / objective.rows.n
+        least = _RESTRAINT * objective.columns.typical**2 / objective.rows.n
         if objective.l1 or np.median(least) <= objective.l2:
             yield
             return
@@ -131,7 +136,9 @@ class SampledCurvature(Curvature):
             return True
         if len(self.factor.flat) > self._known_flat:
             return False
-        gamble = importance.largest_gamble(self.sample, self.drawn.chance, self._made_at, self.factor, self._rng)
+        gamble = importance.largest_gamble(
+            self.sample, self.drawn.chance, self._made_at, self.factor, self._rng
+        )
         return gamble < (_GAMBLE_BY_IMPORTANCE if self.by_importance else _GAMBLE_UNIFORM)
 
     def enlarge(self, point: Point) -> None:
@@ -149,7 +156,9 @@ class SampledCurvature(Curvature):
 
     def resample(self, point: Point) -> None:
         """Draw by importance, at the cost of a pass; more rows each time, up to all of them."""
-        size = 2 * len(self.drawn.chance) if self.by_importance else budget.sample_rows(self.objective)
+        size = (
+            2 * len(self.drawn.chance) if self.by_importance else budget.sample_rows(self.objective)
+        )
         if budget.takes_all(self.objective, size):
             self._use(None)
             return
@@ -163,23 +172,33 @@ class SampledCurvature(Curvature):
         self.drawn = sample or self.drawn
         self.whole = not sample or sample.chance is None
         self.by_importance, self._renewed, self._at = False, False, None
-        self.sample = self.objective.on(sample.reweighted() if sample else self.objective.rows.nearby())
+        self.sample = self.objective.on(
+            sample.reweighted() if sample else self.objective.rows.nearby()
+        )
 
     def _factorise(self, theta: Array) -> None:
         self._made_at, self._ridge = theta, self.sample.ridge
-        self._damped = self._damping
+        self._damped, self._damping = self._damping, max(self._damping / 4, self._least_damping)
         self.factor = hessian.factor(self.sample, theta, damping=self._damped)
 
     def _refresh_passes(self, of_sample: bool) -> float:
-        return budget.refresh_cost(self.sample) / budget.pass_cost(self.sample if of_sample else self.objective)
+        return budget.refresh_cost(self.sample) / budget.pass_cost(
+            self.sample if of_sample else self.objective
+        )
 
     def _slopes_where_flat(self, point: Point) -> bool:
         """Far from the optimum, a direction can lose all curvature and still lead downhill."""
         if not len(self.factor.flat) or self.objective.l1:
             return False
-        errors = importance.rounding_errors(self.objective, self.objective.columns.size, self.objective.dtype)
+        errors = importance.rounding_errors(
+            self.objective, self.objective.columns.size, self.objective.dtype
+        )
         flat = self.factor.flat.reshape(len(self.factor.flat), -1)
-        return bool((np.abs(flat @ point.slope.ravel()) > _UNEXPLAINED * np.abs(flat) @ errors.ravel()).any())
+        return bool(
+            (
+                np.abs(flat @ point.slope.ravel()) > _UNEXPLAINED * np.abs(flat) @ errors.ravel()
+            ).any()
+        )
 
     def _gap_behind_fleeing_rows(self, point: Point, enough: float, decay: float) -> float:
         """The gap, by the curvature of the rows that stay.

@@ -11,7 +11,9 @@ from jaxlogreg.objective.proximal import ProximalCurvature
 from jaxlogreg.objective.sampled import SampledCurvature
 
 
-def curvature_for(rows: Rows, *, l2: float, l1: float, fit_intercept: bool, rng: np.random.Generator) -> Curvature:
+def curvature_for(
+    rows: Rows, *, l2: float, l1: float, fit_intercept: bool, rng: np.random.Generator
+) -> Curvature:
     exact = budget.affords_hessian(rows, penalised=bool(l2 or l1))
     pilot = rows.pilot(budget.pilot_rows(rows) if exact else columns.ROWS, rng)
     described = columns.describe(pilot.reweighted(), centre=fit_intercept and not rows.sparse)

@@ -40,7 +40,9 @@ def whiten(
     curvature that the rounding of the data could explain.
     """
     side = len(rough)
-    basis, weak = _eliminate(rough, free, max(_PIVOT * float(np.finfo(dtype).eps), _LEAST_PIVOT), dtype)
+    basis, weak = _eliminate(
+        rough, free, max(_PIVOT * float(np.finfo(dtype).eps), _LEAST_PIVOT), dtype
+    )
     flat = np.zeros((0, side))
     while len(weak):
         for _ in range(_SWEEPS):
@@ -59,7 +61,9 @@ def whiten(
     return Whitening(basis, flat)
 
 
-def _eliminate(matrix: Array, free: Array, least_pivot: float, dtype: np.dtype) -> tuple[Array, Array]:
+def _eliminate(
+    matrix: Array, free: Array, least_pivot: float, dtype: np.dtype
+) -> tuple[Array, Array]:
     """Pivoted Cholesky: whitened strong directions, and what is left of the others beside them."""
     side, diagonal = len(matrix), matrix.diagonal()
     usable = free & (diagonal > 0) & (diagonal < np.inf)

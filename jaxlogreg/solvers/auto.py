@@ -31,7 +31,9 @@ class Auto:
         theta = self._objective.null_model() if theta is None else theta
         if isinstance(curvature, SampledCurvature) and not curvature.whole:
             with curvature.restrained():
-                point = descend(curvature, theta, self._rough, 0 if warm else _PILOT_STEPS, of_sample=True)
+                point = descend(
+                    curvature, theta, self._rough, 0 if warm else _PILOT_STEPS, of_sample=True
+                )
             curvature.enlarge(point)
             theta = point.theta
             if not (warm or curvature.whole):
@@ -50,7 +52,10 @@ class Auto:
         point, rows = self._at_optimum_of_sample(curvature, theta), curvature.sample.rows.n
         if curvature.gap(point) < _SURPRISE * theta.size / rows:
             return point
-        if point.value / curvature.sample.evaluate(point.theta).value < 1 + 3 * theta.size / rows + 5 / rows**0.5:
+        if (
+            point.value / curvature.sample.evaluate(point.theta).value
+            < 1 + 3 * theta.size / rows + 5 / rows**0.5
+        ):
             curvature.distrust(point.theta)
             return point
         # The sample lacks rows that matter, such as an outlier. Its optimum has shown which.
@@ -61,11 +66,19 @@ class Auto:
     def _at_optimum_of_sample(self, curvature: SampledCurvature, theta: Array) -> Point:
         # A sample by importance holds all rows of the rare columns. They converge slowly, and that
         # is cheapest here.
-        close = curvature.by_importance and budget.refresh_cost(curvature.sample) < budget.pass_cost(self._objective)
+        close = curvature.by_importance and budget.refresh_cost(
+            curvature.sample
+        ) < budget.pass_cost(self._objective)
         with curvature.restrained():
             if close:
                 curvature.refresh(theta)
-            theta = descend(curvature, theta, self._close if close else self._rough, _SAMPLE_STEPS, of_sample=True).theta
+            theta = descend(
+                curvature,
+                theta,
+                self._close if close else self._rough,
+                _SAMPLE_STEPS,
+                of_sample=True,
+            ).theta
         curvature.settle(theta)
         return self._objective.evaluate(theta)
 

@@ -34,7 +34,9 @@ def settings_for(
             f"not {solver!r}."
         )
     if l1 and solver != "auto":
-        raise ValueError('Gradient steps never reach the exact zeros of an l1 penalty; use solver="auto".')
+        raise ValueError(
+            'Gradient steps never reach the exact zeros of an l1 penalty; use solver="auto".'
+        )
     if learning_rate is not None and is_optax:
         raise ValueError(
             "An optax optimizer has its own rate: give it there, not as learning_rate."

@@ -72,7 +72,9 @@ class Descent:
             self._rescale(self._pairs, self._curvature.solve)
         base, self._base = self._base or point, None
         for _ in range(_RETRIES):
-            direction = _two_loop(list(self._pairs), base.gradient, self._curvature.solve, self._scale)
+            direction = _two_loop(
+                list(self._pairs), base.gradient, self._curvature.solve, self._scale
+            )
             trial = self.objective.evaluate(base.theta + direction)
             slope, new_slope = dot(base.gradient, direction), dot(trial.gradient, direction)
             if not slope < min(new_slope, 0):
@@ -83,8 +85,16 @@ class Descent:
             if not (stray <= trial.noise - _PARABOLA * slope and length <= _FURTHEST):
                 return trial if trial.value < point.value else None
             self._scale *= length**0.5
-            theta, gradient = _plus(base.theta, length, direction), _plus(base.gradient, length, change)
-            base = trial._replace(theta=theta, gradient=gradient, slope=gradient, value=trial.value + (length - 1) * new_slope / 2)
+            theta, gradient = (
+                _plus(base.theta, length, direction),
+                _plus(base.gradient, length, change),
+            )
+            base = trial._replace(
+                theta=theta,
+                gradient=gradient,
+                slope=gradient,
+                value=trial.value + (length - 1) * new_slope / 2,
+            )
             if self.objective.rise(point, trial) < 0:
                 self._base = base
                 return trial
@@ -110,7 +120,9 @@ class Descent:
                 direction = _two_loop(list(self._pairs), point.slope, curvature.solve, scale)
             fresh = curvature.fresh_at(point)
             new = line_search.wolfe(objective, point, direction, newton=fresh)
-            if fresh and (not new or np.abs(new.theta - point.theta).max() < _CUT * np.abs(direction).max()):
+            if fresh and (
+                not new or np.abs(new.theta - point.theta).max() < _CUT * np.abs(direction).max()
+            ):
                 curvature.distrust((new or point).theta)
         if new:
             move, change = new.theta - point.theta, new.gradient - point.gradient
@@ -127,20 +139,28 @@ class Descent:
         return self._scale
 
     def _orthant_direction(self, point: Point) -> Array:
-        free, direction = np.nonzero((point.theta != 0) | (point.slope != 0)), np.zeros_like(point.theta)
+        free, direction = (
+            np.nonzero((point.theta != 0) | (point.slope != 0)),
+            np.zeros_like(point.theta),
+        )
 
         def solve(part: Array) -> Array:
             direction[free] = part
             return self._curvature.solve(direction)[free]
 
         parts = ((move[free], change[free]) for move, change, _ in self._pairs)
-        pairs, slope = [(*pair, bend) for pair in parts if (bend := dot(*pair)) > 0], point.slope[free]
+        pairs, slope = (
+            [(*pair, bend) for pair in parts if (bend := dot(*pair)) > 0],
+            point.slope[free],
+        )
         found = _two_loop(pairs, slope, solve, self._rescale(pairs, solve))
         direction[free] = np.where((point.theta[free] == 0) & (found * slope > 0), 0, found)
         return direction
 
 
-def _two_loop(pairs: list[Pair], slope: Array, solve: Callable[[Array], Array], scale: float) -> Array:
+def _two_loop(
+    pairs: list[Pair], slope: Array, solve: Callable[[Array], Array], scale: float
+) -> Array:
     amounts, direction = [], -slope
     for move, change, bend in reversed(pairs):
         amounts.append(dot(move, direction) / bend)
@@ -165,7 +185,13 @@ def _add(amount: float, vector: Array, target: Array) -> None:
 
 
 def descend(
-    curvature: Curvature, theta: Array, goal: Callable[[Point], float], steps: int, *, confirm: bool = False, of_sample: bool = False
+    curvature: Curvature,
+    theta: Array,
+    goal: Callable[[Point], float],
+    steps: int,
+    *,
+    confirm: bool = False,
+    of_sample: bool = False,
 ) -> Point:
     """Descend until the gap is within `goal` of the point reached."""
     descent = Descent(curvature, of_sample=of_sample)

@@ -106,4 +106,6 @@ class Driver:
 
     def _iterate(self, iteration: int, point: Point, gap: float) -> Iterate:
         value, norm, passes, seconds = self._records[-1]
-        return Iterate(iteration, self._objective.to_params(point.theta), value, norm, gap, passes, seconds)
+        return Iterate(
+            iteration, self._objective.to_params(point.theta), value, norm, gap, passes, seconds
+        )

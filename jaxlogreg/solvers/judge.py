@@ -62,15 +62,23 @@ class Judge:
         Where separation is complete, returns a point that shows it.
         """
         # With many classes most rare columns lack one, and a full search has little to add to that.
-        thorough = self._curvature.exact and (self._objective.classes == 2 or point.theta.size <= _FEW)
-        due = iteration is None or (iteration == 0 and not thorough) or (iteration >= _SEPARATION_TEST and iteration.bit_count() == 1)
+        thorough = self._curvature.exact and (
+            self._objective.classes == 2 or point.theta.size <= _FEW
+        )
+        due = (
+            iteration is None
+            or (iteration == 0 and not thorough)
+            or (iteration >= _SEPARATION_TEST and iteration.bit_count() == 1)
+        )
         if not (self._untested and due):
             return point
         if not thorough:
             self.separation = find_plain_separation(self._objective, point.theta)
             if self.separation and iteration == 0 and isinstance(self._curvature, SampledCurvature):
                 self._curvature.expect_tails(point.theta, self._tol * point.value)
-        if thorough := thorough or (self._curvature.exact and not self.separation and iteration != 0):
+        if thorough := thorough or (
+            self._curvature.exact and not self.separation and iteration != 0
+        ):
             self.separation = find_separation(self._curvature, point.theta)
         complete = bool(self.separation and self.separation.complete)
         self._untested = not (thorough or complete)

@@ -24,8 +24,12 @@ def wolfe(objective: Objective, point: Point, direction: Array, *, newton: bool)
         trial = objective.evaluate(point.theta + (direction if length == 1 else length * direction))
         rise, new_slope = trial.value - point.value, dot(trial.gradient, direction) + chord
         # Once a change in F is lost in rounding, the slope still tells whether the step overshot.
-        if rise <= _DECREASE * length * slope - point.noise or (rise <= point.noise and new_slope <= -_FLATTER * slope):
-            if new_slope >= (_FLATTER_NEWTON if newton else _FLATTER) * slope or (objective.l1 and length == 1):
+        if rise <= _DECREASE * length * slope - point.noise or (
+            rise <= point.noise and new_slope <= -_FLATTER * slope
+        ):
+            if new_slope >= (_FLATTER_NEWTON if newton else _FLATTER) * slope or (
+                objective.l1 and length == 1
+            ):
                 return trial
             short, best = length, trial
         else:

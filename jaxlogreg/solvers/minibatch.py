@@ -22,6 +22,7 @@ from jaxlogreg.solvers.rules import MOMENTUM, Averaged, Plain, settled_state, wi
 # this level at first. Scatter biases their mean, so it is halved after so many updates, and so on.
 _SCATTER = 0.25
 _DECAY_UPDATES = 3_000
+_CAUTION, _MOST_CAUTION = 1.5, 30  # it is also divided by this for each epoch in which F rises
 _POWER_ITERATIONS = 6
 
 
@@ -51,6 +52,7 @@ class Minibatch(FirstOrder):
         super().__init__(objective, settings)
         self._rule, self._sample, self._rng = rule, sample, rng
         self._batch_size = min(settings.batch_size or 1, objective.rows.n)
+        self._caution, self._before = 1.0, np.inf
         centre, scale = self._scaling
         problem = _Problem(
             centre + objective.columns.shift,
@@ -75,7 +77,7 @@ class Minibatch(FirstOrder):
         return point
 
     def step(self, point: Point) -> Point | None:
-        derived = self._derived_rate(point.theta) if isinstance(self._rule, Averaged) else None
+        derived = self._derived_rate(point) if isinstance(self._rule, Averaged) else None
         size = self._batch_size
         for block, order in self._objective.rows.shuffled(size, self._rng):
             room, count = -(-len(block.y) // size), -(-len(order) // size)
@@ -99,8 +101,14 @@ class Minibatch(FirstOrder):
             self._carry = self._carry[0], state
             return self._evaluate(result)
 
-    def _derived_rate(self, theta: Array) -> float:
+    def _derived_rate(self, point: Point) -> float:
         """The rate that the sample's curvature at theta allows, for stability and for scatter."""
+        theta = point.theta
+        # F rises only when scatter, not slow progress, is what keeps it from the optimum.
+        self._caution = min(
+            self._caution * (_CAUTION if point.value > self._before else 1), _MOST_CAUTION
+        )
+        self._before = point.value
 
         def bend(direction: Array) -> Array:
             direction[..., -1] *= self._objective.fit_intercept
@@ -116,7 +124,7 @@ class Minibatch(FirstOrder):
             largest = float(np.linalg.norm(vector))
         # Far from the optimum rows can be saturated, and the curvature there says too little.
         floor = 1e-2 * self._objective.rows.class_totals.min() / self._objective.total_weight
-        scatter = _SCATTER / (1 + self._updates / _DECAY_UPDATES)
+        scatter = _SCATTER / (1 + self._updates / _DECAY_UPDATES) / self._caution
         stable = 1 / (1 - MOMENTUM) / max(largest, floor)
         return float(min(stable, scatter * self._batch_size / max(trace, largest, floor)))
 
@@ -143,7 +151,12 @@ def _run_batches(
             sums.weighted(present * (len(indices) / present.sum()), batch)
             * problem.inverse_mean_weight
         )
-        X = entrywise(lambda x, centre, inverse: (x - centre) * inverse, batch.X, problem.centre, problem.inverse_scale)
+        X = entrywise(
+            lambda x, centre, inverse: (x - centre) * inverse,
+            batch.X,
+            problem.centre,
+            problem.inverse_scale,
+        )
         if batch.weight is not None:  # a row without weight may have overflowed
             X = entrywise(jnp.nan_to_num, X)
         batch = batch._replace(X=X, weight=weight)

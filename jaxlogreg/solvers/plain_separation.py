@@ -33,5 +33,8 @@ def _signs(block: Block, view: View, classes: Array) -> tuple[Array, Array, Arra
     margins = sums.family(view.params).margins(sums.linear(view.params, read), read.y)
     rivals = rivals_of(read, view)
     members = ((classes[:, None] == read.y[None]) & rivals.any(0)[None]).astype(np.float32)
-    signs = (entrywise(lambda x, side=side: (x * side > 0).astype(xp.float32), block.X) for side in (1.0, -1.0))
+    signs = (
+        entrywise(lambda x, side=side: (x * side > 0).astype(xp.float32), block.X)
+        for side in (1.0, -1.0)
+    )
     return (rivals & ~(margins > 0)).sum(), *(back_project(members, each) for each in signs)

@@ -9,7 +9,7 @@ from jaxlogreg.maths.arrays import Array, back_project, entrywise, namespace
 from jaxlogreg.maths.sums import Block, Params
 from jaxlogreg.objective.objective import Objective, View, pack
 
-_LARGEST = 1e70  # times the typical value of a column
+_LARGEST = 1e8  # times the typical value of a column; its fourth power must fit float32
 
 
 class Scaling(NamedTuple):
@@ -40,8 +40,10 @@ def textbook(objective: Objective) -> Scaling:
 def standardised(objective: Objective, batch_size: int) -> Scaling:
     """Columns of about equal curvature, from one pass."""
     unit = np.where(objective.columns.size > 0, objective.columns.size, 1)
-    view = objective.view(np.zeros(objective.shape), np.float64)
-    mean, square, fourth = objective.mean(_moments, view, 1 / unit, cost=objective.cost())
+    view = objective.view(objective.zeros())
+    mean, square, fourth = objective.mean(
+        _moments, view, (1 / unit).astype(objective.dtype), cost=objective.cost()
+    )
     if not np.isfinite(fourth).all():
         objective.require_finite()
     mean *= objective.fit_intercept and not objective.rows.sparse
@@ -63,4 +65,6 @@ def _moments(block: Block, view: View, inverse_unit: Array) -> tuple[Array, ...]
     # Clipped, so that a row without weight cannot overflow and turn its zero into NaN.
     X = entrywise(lambda x, inverse: (x * inverse).clip(-_LARGEST, _LARGEST), block.X, inverse_unit)
     squares = entrywise(lambda x: x * x, X)
-    return tuple(back_project(weight, power) for power in (X, squares, entrywise(lambda x: x * x, squares)))
+    return tuple(
+        back_project(weight, power) for power in (X, squares, entrywise(lambda x: x * x, squares))
+    )

@@ -21,7 +21,7 @@ from jaxlogreg.maths.sums import Block, Params
 from jaxlogreg.objective import hessian
 from jaxlogreg.objective.columns import Columns
 from jaxlogreg.objective.curvature import Curvature
-from jaxlogreg.objective.importance import rounding_errors
+from jaxlogreg.objective.importance import rounding_errors, squared_lengths
 from jaxlogreg.objective.objective import Objective, Point, View, unpack
 from jaxlogreg.objective.sampled import SampledCurvature
 from jaxlogreg.solvers.descent import descend
@@ -95,7 +95,16 @@ def _search(sample: Objective, theta: Array) -> _Finding:
     if not suspects.any():
         return _Finding(None, False, basis, errors)
     rows = np.flatnonzero(suspects.any(0))
-    margins = _margins(sample.on(block.select(rows)), basis)[:, suspects[:, rows]].T
+    doubtful = sample.on(block.select(rows))
+    # A direction is flat to within rounding on the rows that overlap, not on a row far beyond them.
+    (usual,) = sample.on(block._replace(weight=1.0 * overlap.any(0))).mean(
+        _squares, sample.view(theta), cost=sample.cost()
+    )
+    metric = np.divide(1 / len(usual), usual, out=np.zeros_like(usual), where=usual > 0)
+    beyond = np.sqrt(
+        1 + _rows(doubtful).map(squared_lengths, sample.view(theta), metric, cost=sample.cost())
+    )
+    margins = (_margins(doubtful, basis) / beyond)[:, suspects[:, rows]].T
     seen, unseen = _split(margins)
     mixture = _separate(margins @ seen.T)
     direction = None if mixture is None else np.tensordot(mixture @ seen, basis, 1)

@@ -192,7 +192,8 @@ def test_narrow_storage_has_float32_arithmetic(dtype):
         found = jl.gradient(params, X, y, l2=0.1)
     assert found.coef.dtype == np.float32
     assert_allclose(
-        packed(found), packed(jl.gradient(params, X.astype(np.float64), y, l2=0.1)), atol=1e-5)
+        packed(found), packed(jl.gradient(params, X.astype(np.float64), y, l2=0.1)), atol=1e-5
+    )
 
 
 def test_a_million_float32_rows_add_up():

@@ -1,0 +1,200 @@
+"""Many classes, sparse and wide X, and L1: each with the full Hessian, and with blocks."""
+
+import tracemalloc
+
+import numpy as np
+import optax
+import pytest
+import scipy.sparse as sp
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.special import softmax
+
+from jaxlogreg import SeparationWarning, fit
+from jaxlogreg.data import placement
+from jaxlogreg.objective import budget
+from tests import oracle
+
+
+@pytest.fixture(params=["hessian", "blocks", "diagonal"])
+def curvature(request, monkeypatch):
+    if request.param != "hessian":
+        monkeypatch.setattr(budget, "affords_hessian", lambda *_, **__: False)
+    if request.param == "diagonal":
+        monkeypatch.setattr(budget, "_SPARSE_BLOCK", 5)
+        monkeypatch.setattr(budget, "_DENSE_BLOCK", 5)
+
+
+def sparse_problem(n=1_500, d=30, classes=2):
+    """With empty rows and columns."""
+    rng = np.random.default_rng(0)
+    X = rng.poisson(np.geomspace(1, 0.01, d), (n, d)).astype(float)
+    X[::50], X[:, 7] = 0, 0
+    return X, oracle.draw_labels(X, classes, rng, 3)
+
+
+def scrambled(X):
+    """CSR with 64-bit indices in reverse order, and every entry stored as two halves."""
+    X = sp.csr_array(X[:, ::-1])
+    parts = np.repeat(X.data / 2, 2), np.repeat(X.shape[1] - 1 - X.indices.astype(np.int64), 2)
+    return sp.csr_array((*parts, 2 * X.indptr.astype(np.int64)), shape=X.shape)
+
+
+def violation(model, X, y, l1, l2):
+    """How far the subgradient conditions are from holding, as a share of l1."""
+    coef = np.atleast_2d(model.coef)
+    residuals = (model.predict_proba(X) - np.eye(len(model.classes))[y])[:, -len(coef) :]
+    slope = residuals.T @ X / len(y) + 2 * l2 * coef
+    off = np.where(coef == 0, np.maximum(np.abs(slope) - l1, 0), np.abs(slope + l1 * np.sign(coef)))
+    return max(off.max(), np.abs(residuals.mean(0)).max()) / l1
+
+
+@pytest.mark.usefixtures("curvature")
+@pytest.mark.parametrize("n", [900, 25_000])
+@pytest.mark.parametrize("l2", [0, 1e-4])
+def test_softmax(n, l2):
+    X, y = oracle.make(n, 8, classes=4, dtype=np.float32, strength=2)
+    X, labels = np.cumsum(X, 1) * np.logspace(-1, 2, 8, dtype=np.float32), np.array(list("dcba"))[y]
+    model = fit(X, labels, l2=l2)
+    assert model.status == "converged"
+    assert oracle.gap(model, X, labels, l2=l2) <= 1e-7
+    assert_allclose(np.c_[model.coef, model.intercept].sum(0), 0, atol=1e-10)
+    expected = softmax(X @ model.coef.T + model.intercept, axis=1)
+    assert_allclose(model.predict_proba(X), expected)
+    assert_array_equal(model.predict(X), model.classes[expected.argmax(1)])
+
+
+@pytest.mark.usefixtures("curvature")
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize("n", [1_500, 30_000])
+def test_sparse(classes, n):
+    X, y = sparse_problem(n, classes=classes)
+    options = {"l2": 1e-4, "sample_weight": np.arange(n) % 3}
+    model = fit(sp.csr_array(X), y, **options)
+    assert oracle.gap(model, X, y, **options) <= 1e-7
+    assert_allclose(model.predict_proba(sp.csr_array(X)), model.predict_proba(X))
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        sp.csr_matrix,
+        sp.csc_array,
+        sp.coo_matrix,
+        sp.lil_array,
+        sp.dok_array,
+        sp.bsr_array,
+        scrambled,
+        lambda X: scrambled(2 * X).astype(np.float32) / 2,
+        lambda X: sp.csr_array(X.astype(np.int8)),
+    ],
+)
+def test_any_sparse_form_is_left_as_it_was(form):
+    X, y = sparse_problem()
+    given = form(X)
+    before = getattr(given, "indices", np.zeros(0)).copy()
+    model = fit(given, y, l2=1e-3)
+    assert oracle.gap(model, X, y, l2=1e-3) <= 1e-7
+    assert_allclose(model.logits(given), model.logits(X))
+    assert_array_equal(getattr(given, "indices", before), before)
+
+
+@pytest.mark.parametrize("on_device", [False, True])
+@pytest.mark.parametrize(
+    ("solver", "classes"),
+    [("auto", 3), ("gd", 2), ("sgd", 2), ("sgd", 3), (optax.lbfgs(), 2)],
+    ids=lambda s: str(s)[:8],
+)
+def test_sparse_with_every_solver(solver, classes, on_device, monkeypatch):
+    if on_device:  # as on a GPU
+        monkeypatch.setattr(placement, "_WORTH_A_TRANSFER", 0)
+        monkeypatch.setattr(placement, "_free_device_bytes", lambda: 2**40)
+    X, y = sparse_problem(6_000, classes=classes)
+    model = fit(scrambled(X), y, l2=1e-3, solver=solver)
+    assert oracle.gap(model, X, y, l2=1e-3) <= (1e-3 if solver == "sgd" else 1e-7)
+    assert_allclose(model.logits(scrambled(X)), X @ model.coef.T + model.intercept, atol=1e-12)
+
+
+@pytest.mark.parametrize("solver", ["gd", "sgd"])
+def test_first_order_solvers_are_judged_truly_by_blocks(solver, monkeypatch):
+    monkeypatch.setattr(budget, "affords_hessian", lambda *_, **__: False)
+    X, y = sparse_problem(classes=3)
+    model = fit(sp.csr_array(X), y, l2=1e-4, solver=solver, tol=1e-3)
+    assert oracle.gap(model, X, y, l2=1e-4) <= model.gap <= 1e-3
+
+
+def test_a_bad_sparse_entry_is_named():
+    X, y = sparse_problem()
+    X[1203, 11] = np.inf
+    with pytest.raises(ValueError, match="inf in row 1203, column 11"):
+        fit(sp.csc_array(X), y, l2=1e-3)
+
+
+@pytest.mark.usefixtures("curvature")
+@pytest.mark.parametrize("form", [np.asarray, sp.csr_array])
+@pytest.mark.parametrize(
+    ("classes", "l2", "n"), [(2, 0, 1_500), (2, 1e-3, 30_000), (3, 0, 30_000), (4, 1e-3, 1_500)]
+)
+def test_l1(form, classes, l2, n):
+    X, y = sparse_problem(n, classes=classes)
+    X = np.c_[X, X[:, 0]]
+    model, tight = (fit(form(X), y, l1=5e-3, l2=l2, tol=tol) for tol in (None, 1e-13))
+    assert violation(tight, X, y, 5e-3, l2) < 1e-4
+    found, best = (oracle.objective(each.params, X, y, l1=5e-3, l2=l2) for each in (model, tight))
+    assert found <= best * (1 + 1e-7)
+    assert_allclose(model.history.objective[-1], found)
+    assert 0.2 < np.mean(model.coef == 0) < 0.95
+    assert abs(np.sum(model.intercept)) < 1e-10 or classes == 2
+
+
+@pytest.mark.usefixtures("curvature")
+def test_a_strong_l1_leaves_the_intercept_alone():
+    X, y = oracle.make()
+    model = fit(X, y, l1=10)
+    assert (model.status, model.coef.any()) == ("converged", False)
+    assert_allclose(model.intercept, np.log(y.mean() / (1 - y.mean())))
+
+
+def test_first_order_solvers_refuse_l1():
+    with pytest.raises(ValueError, match="l1"):
+        fit(*oracle.make(), l1=0.1, solver="sgd")
+
+
+@pytest.mark.parametrize("d", [200, 6_000])
+def test_wide_data(d):
+    X, y = oracle.make(80, d)
+    # With an L2 penalty the optimum lies in the rows' span, where the oracle can find it.
+    best = oracle.optimum(X @ np.linalg.qr(X.T)[0], y, l2=1e-3)[0]
+    assert oracle.objective(fit(X, y, l2=1e-3).params, X, y, l2=1e-3) <= best * (1 + 1e-7)
+    assert violation(fit(X, y, l1=0.02), X, y, 0.02, 0) < 1e-2
+    with pytest.warns(SeparationWarning, match="completely"):
+        assert_array_equal(fit(X, y).predict(X), y)
+
+
+@pytest.mark.usefixtures("curvature")
+def test_a_word_that_one_class_lacks():
+    X, y = sparse_problem(8_000, 60, classes=3)
+    X[y == 1, 20] = 0
+    with pytest.warns(SeparationWarning):
+        model = fit(sp.csr_array(X), y)
+    assert model.separating_columns == (20,)
+    assert oracle.gap(model, X, y) <= 1e-7
+
+
+def test_many_classes_hold_neither_all_logits_nor_a_hessian(monkeypatch):
+    monkeypatch.setattr(budget, "_SPARE_BYTES", 2**23)
+    X, y = oracle.make(60_000, 24, classes=250, dtype=np.float32)
+    tracemalloc.start()
+    model = fit(X, y, l2=1e-4)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert model.status == "converged"
+    assert peak < 60_000 * 250 * 4 / 2
+
+
+def test_class_weights_multiply_row_weights():
+    X, y = oracle.make(classes=3)
+    model = fit(X, y, class_weight={0: 5, 2: 0.5}, sample_weight=1 + np.arange(500) % 2)
+    assert (
+        oracle.gap(model, X, y, sample_weight=np.array([5, 1, 0.5])[y] * (1 + np.arange(500) % 2))
+        <= 1e-7
+    )
