@@ -47,7 +47,8 @@ def small_data() -> None:
         name, seconds = min(peers, key=peers.get), best_time(ours, 20)
         label = f"{n:,} x {d}" + " correlated" * correlated
         print(
-            f"  {label:24} {1e3 * seconds:6.2f} {1e3 * peers[name]:6.2f}  {peers[name] / seconds:4.1f}x  {name}"
+            f"  {label:24} {1e3 * seconds:6.2f} {1e3 * peers[name]:6.2f}  "
+            f"{peers[name] / seconds:4.1f}x  {name}"
         )
 
 
@@ -56,14 +57,13 @@ def new_shapes() -> None:
     fit(X, y, l2=l2)
     other = partial(fit, X[:777_777], y[:777_777], l2=1e-3)
     print(
-        f"\nAnother row count and penalty: {measure(other).seconds:.3f} s, and {best_time(other):.3f} s warm"
+        f"\nAnother row count and penalty: {measure(other).seconds:.3f} s, "
+        f"and {best_time(other):.3f} s warm"
     )
 
 
 def one_pass() -> None:
-    print(
-        "\nOne loss-and-gradient pass, in ms: jaxlogreg, and jit(value_and_grad) of the plain formula"
-    )
+    print("\nOne loss-and-gradient pass, in ms: jaxlogreg, and jit(value_and_grad) of the formula")
 
     @jax.jit
     @jax.value_and_grad
@@ -99,7 +99,7 @@ def sgd_epoch() -> None:
         [[best_time(partial(run, epochs), 3) for epochs in (1, 6)] for run in (ours, theirs)]
     )
     print(
-        "\nSGD at 1,000,000 x 100, in seconds: jaxlogreg (with its pass to monitor F), and SGDClassifier"
+        "\nSGD at 1,000,000 x 100, in seconds: jaxlogreg (monitoring included), and SGDClassifier"
     )
     for label, (mine, peer) in {
         "each further epoch": np.diff(times)[:, 0] / 5,

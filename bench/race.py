@@ -69,7 +69,8 @@ def run(
             )
     for label, values in zip(("warm", "first call"), zip(*ratios, strict=True), strict=False):
         print(
-            f"{label}: geometric mean {geometric_mean(list(values)):.1f}x, least {min(values):.1f}x, over {len(values)} problems"
+            f"{label}: geometric mean {geometric_mean(list(values)):.1f}x, "
+            f"least {min(values):.1f}x, over {len(values)} problems"
         )
     return results
 
@@ -138,6 +139,7 @@ def _show(who: str, result: Result) -> None:
     count = f"{result.count}" + ("" if who == OURS else " it")
     print(
         f"  {who:24} {result.warm:8.3f} {result.first:8.3f} {count:>7} {result.gap:8.0e} "
-        f"{result.extra_bytes / 1e6:9.0f}  {'default' if result.tol is None else format(result.tol, '.0e')}",
+        f"{result.extra_bytes / 1e6:9.0f}  "
+        f"{'default' if result.tol is None else format(result.tol, '.0e')}",
         flush=True,
     )

@@ -42,7 +42,7 @@ def main(argv: list[str]) -> None:
             fit(problem.X, problem.y, l2=problem.l2, tol=_GAPS[-1], callback=seen.append, **options)
         thetas = [reference.as_theta(*iterate.params) for iterate in seen]
         best = best or reference.minimum(problem, thetas[-1])
-        # The history's F is float32 arithmetic, which ranks the iterates; the last is scored outside.
+        # The history gives F's changes, and the outside objective its level.
         final = reference.objective(problem, thetas[-1])
         gaps = (
             np.array([each.objective for each in seen]) - seen[-1].objective + final - best

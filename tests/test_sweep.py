@@ -68,7 +68,9 @@ def test_sweep(dtype, classes, weight, l2):
         DeviceRows(block, classes) for block in stored[::2]
     ]
     passes = [
-        Objective(rows, Columns(np.zeros(2), *np.ones((3, 2))), l2=l2, l1=0, fit_intercept=True)
+        Objective(
+            rows, Columns(np.zeros(2), np.ones(2), np.ones(2)), l2=l2, l1=0, fit_intercept=True
+        )
         for rows in storages
     ]
     options = {"sample_weight": weight, "l2": l2}

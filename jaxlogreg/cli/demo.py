@@ -43,8 +43,9 @@ def run() -> None:
             model.history.objective[-1],
             np.mean(model.predict(test[0]) == test[1]),
         )
-        figures = f"{objective:.8f} {objective / best - 1:.0e} {model.passes} {model.history.seconds[-1]:.3f} {accuracy:.1%}"
-        table.add_row(name, model.status, *figures.split())
+        figures = f"{objective:.8f}", f"{objective / best - 1:.0e}", str(model.passes)
+        seconds = f"{model.history.seconds[-1]:.3f}"
+        table.add_row(name, model.status, *figures, seconds, f"{accuracy:.1%}")
     console.print(table)
     console.print("\nThe gap is relative to the best objective. Seconds leave out compiling.")
     if not find_spec("optax"):

@@ -24,7 +24,7 @@ class Cost(NamedTuple):
 class NotFiniteError(ValueError):
     """X holds a NaN or an infinity."""
 
-    def __init__(self, row: int, column: object, value: float) -> None:
+    def __init__(self, row: int, column: Any, value: float) -> None:
         super().__init__(
             f"X holds {value} in row {row}, column {column!r} (rows count from 0). "
             "Drop such rows, or fill in the values."
@@ -78,7 +78,7 @@ class Rows(ABC):
 
     @abstractmethod
     def require_finite(self) -> None:
-        """Raise `NotFiniteError` for the first such entry. Worth a pass once a sum has shown one."""
+        """Raise `NotFiniteError` for the first such entry. It costs a pass."""
 
     def nearby(self) -> "Rows":
         """The same rows, where occasional work on them is cheapest."""

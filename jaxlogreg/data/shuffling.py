@@ -53,7 +53,7 @@ def buffer_rows(row_bytes: int, batch_size: int) -> int:
 def shuffled_buffers(
     data: Block, batch_size: int, rng: np.random.Generator
 ) -> Iterator[tuple[Block, Array]]:
-    """Buffers of one shape, each with the order of its rows; it is valid until the next is asked for."""
+    """Buffers of one shape, with their rows' order; each is valid until the next is asked for."""
     n, width = data.X.shape
     size = buffer_rows(width * data.X.itemsize, batch_size)
     buffers, whole = -(-n // size), n // _RUN
@@ -75,7 +75,7 @@ def shuffled_buffers(
                     target[len(chosen) * _RUN : count] = source[n - count + len(chosen) * _RUN :]
             yield to_device(buffer), order if count == size else rng.permutation(count)
 
-    return filled()
+    return one_ahead(filled())
 
 
 def _copy_runs(source: Array, runs: Array, target: Array) -> None:

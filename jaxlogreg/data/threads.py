@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import cache
+from math import inf
 from typing import TypeVar
 
 import scipy.linalg  # noqa: F401  (its BLAS must be loaded before the controller looks for it)
@@ -17,6 +18,8 @@ from threadpoolctl import ThreadpoolController
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+_TOO_SMALL = 50_000  # entries of X; BLAS would not start its threads either
 
 
 class _Limit:
@@ -40,8 +43,11 @@ def _pool(process: int) -> ThreadPoolExecutor:
 
 
 @contextmanager
-def own_threads() -> Iterator[None]:
+def own_threads(entries: float = inf) -> Iterator[None]:
     """Take over BLAS's share of the cores, which respects OMP_NUM_THREADS and joblib's limits."""
+    if entries < _TOO_SMALL:
+        yield
+        return
     with _Limit.lock:
         if not _Limit.holders:
             shares = [library.num_threads for library in _blas().lib_controllers]

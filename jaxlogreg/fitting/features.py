@@ -33,7 +33,7 @@ def read_features(X: Any, wanted: Names = None) -> tuple[Array, Names]:
     elif issparse(X):
         X = _from_sparse(X)
     elif np.ma.isMaskedArray(X) and np.ma.is_masked(X):
-        X = X.astype(float).filled(np.nan)
+        X = np.ma.filled(X.astype(float), np.nan)
     elif not isinstance(X, jax.Array):
         try:
             X = np.asarray(X)
@@ -109,8 +109,9 @@ def _numeric(X: Array, names: Names) -> Array:
             try:
                 np.float64(value).item()
             except (TypeError, ValueError):
+                name = names[column] if names else column
                 raise ValueError(
-                    f"X holds {value!r} in row {row}, column {names[column] if names else column!r}, "
+                    f"X holds {value!r} in row {row}, column {name!r}, "
                     "which is not a number. Encode text first, for example with pandas.get_dummies."
                 ) from None
         raise

@@ -45,7 +45,7 @@ def fit(
     """Minimise F = the weighted mean negative log-likelihood + l2 |coef|^2 + l1 |coef|_1.
 
     Args:
-        X: an array, list, data frame or SciPy sparse matrix of shape (rows, columns). It is never written to.
+        X: an array, list, data frame or SciPy sparse matrix. It is never written to.
         y: labels of any kind. Of two classes, the greater is the positive one.
         l2, l1: the penalties, in the units of X's columns. The intercept is never penalised.
         sample_weight: a weight of 0 or more for each row.
@@ -94,7 +94,7 @@ def fit(
 
     # Overflow is expected of a trial step, and is dealt with where its result is used.
     with (
-        own_threads(),
+        own_threads(problem.rows.n * problem.rows.width),
         naming(problem.names),
         np.errstate(all="ignore"),
         progress_bar(settings) as show,
@@ -103,9 +103,7 @@ def fit(
             problem.rows, l2=l2, l1=l1, fit_intercept=bool(fit_intercept), rng=rng
         )
         theta = None if init is None else _warm_start(init, problem, curvature.objective)
-        method = method_for(
-            solver, curvature, settings, rng.spawn(1)[0] if settings.batch_size else rng
-        )
+        method = method_for(solver, curvature, settings, rng)
         outcome = Driver(method, curvature, settings).run(
             theta, watch if show or callback else None
         )
@@ -128,9 +126,8 @@ def fit(
         has_offset=problem.has_offset,
         has_weights=problem.has_weights,
     )
-    if settings.tol and (
-        warning := warning_for(model, outcome, settings, first_order=not method.second_order)
-    ):
+    warning = warning_for(model, outcome, settings, first_order=not method.second_order)
+    if warning and settings.tol:
         warnings.warn(warning, stacklevel=2)
     return model
 

@@ -36,12 +36,12 @@ def check_classes(classes: Array) -> None:
         raise ValueError(
             f"y has only one class, {listed(classes)}, among the rows with weight; a fit needs two."
         )
-    if len(classes) > 2 and all(isinstance(label, float | np.floating | int) for label in classes):
-        if fractions := [label for label in classes if label != int(label)]:
-            raise ValueError(
-                f"y looks continuous: it has {len(classes)} values, such as {listed(fractions[:3])}. "
-                "Logistic regression needs class labels."
-            )
+    fractions = [label for label in classes.tolist() if isinstance(label, float) and label % 1]
+    if len(classes) > 2 and fractions:
+        raise ValueError(
+            f"y looks continuous: it has {len(classes)} values, such as {listed(fractions[:3])}. "
+            "Logistic regression needs class labels."
+        )
     if len(classes) > MAX_CLASSES:
         raise ValueError(
             f"y has {len(classes)} classes, and the limit is {MAX_CLASSES}. Is it an identifier?"

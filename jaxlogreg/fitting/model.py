@@ -56,7 +56,7 @@ class Model:
         params = Params(self.coef, np.asarray(self.intercept))
         offset = read_numbers("offset", offset, (X.shape[0], *params.intercept.shape))
         rows = place(Block(X, offset=offset), len(self.classes))
-        with own_threads(), naming(names), np.errstate(all="ignore"):
+        with own_threads(rows.n * self.coef.size), naming(names), np.errstate(all="ignore"):
             logits = rows.map(_logits, params, cost=Cost(params.intercept.size))
             if not np.isfinite(logits).all():
                 rows.require_finite()
@@ -71,7 +71,7 @@ class Model:
         return softmax.probabilities(logits.T).T
 
     def predict(self, X: Any, *, offset: Any = None, threshold: float = 0.5) -> Array:
-        """The likeliest label; of two classes, the second only where its probability is > threshold."""
+        """The likeliest label; of two, the second only where its probability is > threshold."""
         if (threshold := require_number("threshold", threshold)) > 1:
             raise ValueError(f"threshold is a probability, so it cannot be {threshold}.")
         if threshold != 0.5 and len(self.classes) > 2:

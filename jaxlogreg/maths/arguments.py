@@ -1,6 +1,6 @@
 """Shapes, dtypes and labels of the pure functions' arguments.
 
-Shapes are known while tracing, so a wrong one raises. Values are not, so a wrong label turns to NaN.
+Shapes are known while tracing, so a wrong one raises. Values are not, so a wrong label gives NaN.
 """
 
 import jax.numpy as jnp

@@ -60,7 +60,7 @@ def project(X: Array, coef: Array) -> Array:
 
 
 def back_project(values: Array, X: Array) -> Array:
-    """sum_i values_i x_i: (..., n) and (n, d) give (..., d). Unlike X.T @ values, copies nothing."""
+    """sum_i values_i x_i: (..., n) and (n, d) give (..., d). It never copies X."""
     if namespace(values) is jnp:
         if isinstance(X, Entries):
             return X.back_project(values)

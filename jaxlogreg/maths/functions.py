@@ -144,7 +144,7 @@ def predict(params: Params, X: Array, *, offset: Array = None, threshold: Array 
 
 @jax.jit
 def squared_error(params: Params, X: Array, y: Array) -> Array:
-    """mean((p - y)^2), for two classes. It is not convex, and is here for comparison with `loss`."""
+    """mean((p - y)^2), for two classes. It is not convex, and is here for comparison."""
     return jnp.mean(_errors(params, X, y)[0] ** 2)
 
 

@@ -32,7 +32,7 @@ class Entries:
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Csr:
-    """A whole matrix. Indexing by rows gives `Entries`, of which there may be `capacity` at most."""
+    """A whole matrix. Indexing by rows gives `Entries`, `capacity` of them at most."""
 
     values: Any
     columns: Any

@@ -1,1 +1,1 @@
-"""F on a data set: its value and gradient, its curvature, and how far a point is from the optimum."""
+"""F on a data set: its value and gradient, and the curvature that all solvers share."""

@@ -25,7 +25,7 @@ _EXACT_PASSES = 150  # what the blocks may need; a full Hessian is not worth mor
 
 
 def affords_hessian(rows: Rows, *, penalised: bool) -> bool:
-    """Whether to keep a full Hessian. Without a penalty it is kept if it fits, to test separation."""
+    """Whether to keep a full Hessian. Without a penalty it need only fit: it tests separation."""
     parameters = prod(theta_shape(rows))
     if parameters <= _ALWAYS_EXACT:
         return True

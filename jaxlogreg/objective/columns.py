@@ -18,7 +18,20 @@ class Columns(NamedTuple):
     shift: Array  # subtracted from X inside each block; zero for most columns
     spread: Array  # the standard deviation; 1 for a column that looks constant
     size: Array  # the root mean square, after the shift
-    typical: Array  # the size of an entry that is not zero; 1 if none was seen
+    rows: Block | None = None  # those described
+
+    def typical(self) -> Array:
+        """The size of an entry that is not zero, or not the first row's; 1 if none was seen.
+
+        It is a mean of so low a power that outliers hardly count.
+        """
+        if self.rows is None:
+            return self.size
+        X, weight = convert(self.rows.X, np.float64), self.rows.weight
+        X = X if issparse(X) else X - X[0]
+        present = weight @ entrywise(lambda x: 1.0 * (x != 0), X)
+        roots = weight @ entrywise(lambda x: np.sqrt(np.sqrt(np.abs(x))), X)
+        return np.divide(roots, present, out=np.ones_like(roots), where=present > 0) ** 4
 
 
 def describe(block: Block, *, centre: bool) -> Columns:
@@ -33,24 +46,27 @@ def describe(block: Block, *, centre: bool) -> Columns:
         X = convert(block.X, np.float64)
         mean, square = weight @ X, weight @ entrywise(np.square, X)
         spread = np.sqrt(np.maximum(square - mean**2, 0))
-        typical = _typical(X, weight)
     else:
-        mean, spread, typical = _dense_moments(block.X, weight)
+        mean, spread = _dense_moments(block.X, weight)
     # A shift costs a copy of each block, so it waits until a fifth of the digits are at stake.
     dtype = arithmetic_for(block.X.dtype)
     swamped = np.abs(mean) * float(np.finfo(dtype).eps) ** 0.2 > spread
     if dtype == np.float64:  # a small negative "constant" is a rare indicator, standardised
         swamped &= ~((spread == 0) & (mean < 0) & (mean > -0.2))
     shift = np.where(swamped & centre, mean, 0).astype(dtype).astype(np.float64)
-    return Columns(shift, np.where(spread > 0, spread, 1), np.hypot(spread, mean - shift), typical)
+    return Columns(
+        shift,
+        np.where(spread > 0, spread, 1),
+        np.hypot(spread, mean - shift),
+        block._replace(weight=weight),
+    )
 
 
-def _dense_moments(X: Array, weight: Array) -> tuple[Array, Array, Array]:
+def _dense_moments(X: Array, weight: Array) -> tuple[Array, Array]:
     # Measured from the first row, a constant column has a mean that is exact and a spread of zero.
     first = X[0].astype(np.float64)
     X = X - first
-    distances = np.abs(X)
-    reach = distances.max(0) + np.abs(first)
+    reach = np.abs(X).max(0) + np.abs(first)
     for column in np.flatnonzero(
         ((reach > _LARGEST) | (reach < 1 / _LARGEST)) & (reach > 0) & (reach < np.inf)
     ):
@@ -60,11 +76,4 @@ def _dense_moments(X: Array, weight: Array) -> tuple[Array, Array, Array]:
         )
     mean = weight @ X
     X -= mean
-    return mean + first, np.sqrt(weight @ np.square(X, out=X)), _typical(distances, weight)
-
-
-def _typical(X: Array, weight: Array) -> Array:
-    """A mean of the entries that are not zero, of so low a power that outliers hardly count."""
-    present = weight @ entrywise(lambda x: 1.0 * (x != 0), X)
-    roots = weight @ entrywise(lambda x: np.sqrt(np.sqrt(np.abs(x))), X)
-    return np.divide(roots, present, out=np.ones_like(roots), where=present > 0) ** 4
+    return mean + first, np.sqrt(weight @ np.square(X, out=X))

@@ -106,7 +106,7 @@ def times(objective: Objective, theta: Array, directions: Array) -> Array:
 
 
 def _beyond_the_data(objective: Objective, diagonal: Array, damping: float) -> Array:
-    """The curvature of the penalty and of any damping: a diagonal, or for K penalised classes a matrix.
+    """The curvature of penalty and damping: a diagonal, or for K penalised classes a matrix.
 
     Moving all classes together changes no probability and no gradient points that way, so giving
     those directions a curvature changes no step, and saves measuring them as flat.
@@ -114,7 +114,7 @@ def _beyond_the_data(objective: Objective, diagonal: Array, damping: float) -> A
     penalty = np.zeros(objective.shape)
     penalty[..., :-1] = 2 * objective.ridge
     if damping:
-        penalty += damping * np.append(objective.columns.typical, 0) ** 2
+        penalty += damping * np.append(objective.columns.typical(), 0) ** 2
     if penalty.ndim == 1 or not objective.penalised:
         return penalty.ravel()
     classes = objective.classes

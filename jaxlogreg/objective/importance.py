@@ -53,7 +53,7 @@ def draw(
 def largest_gamble(
     sample: Objective, chance: Array, theta: Array, factor: Factor, rng: np.random.Generator
 ) -> float:
-    """The most leverage that any row of a sample owes to standing in for rows that were not drawn."""
+    """The most leverage that a sampled row owes to standing in for rows that were not drawn."""
     assert isinstance(sample.rows, HostRows)
     view, share = sample.view(theta), (1 - chance) / sample.total_weight
     probes = unpack(_probes(factor, rng), sample.dtype)
@@ -66,7 +66,7 @@ def largest_gamble(
 
 
 def rounding_errors(objective: Objective, size: Array, arithmetic: np.dtype) -> Array:
-    """How far rounding may move a logit, per unit of each entry of theta, for columns of this size."""
+    """How far rounding may move a logit, per unit of each parameter, given the columns' size."""
     size = np.append(np.where(size > 0, size, objective.columns.spread), 1)
     stored = rounding_of(objective.rows.dtype) * np.hypot(
         size, np.append(objective.columns.shift, 0)

@@ -1,4 +1,4 @@
-"""Curvature with an L1 penalty: the step minimises the sample's quadratic model plus the penalty."""
+"""Curvature with an L1 penalty: each step minimises the quadratic model plus the penalty."""
 
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve

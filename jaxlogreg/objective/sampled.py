@@ -36,6 +36,8 @@ _PASSES_AFTER_RENEWAL = 3  # what is still to do with a good factor
 class SampledCurvature(Curvature):
     exact = True
     factor: hessian.Factor
+    by_importance: bool  # how the sample was drawn
+    _renewed: bool  # whether the factor has been renewed on this sample, on the way to the optimum
 
     def __init__(self, objective: Objective, pilot: Sample, rng: np.random.Generator) -> None:
         super().__init__(objective, rng)
@@ -115,7 +117,7 @@ class SampledCurvature(Curvature):
         A sample is often separable where the data is not, and its optimum is then no guide.
         """
         sample, objective = self.sample, self.objective
-        least = _RESTRAINT * objective.columns.typical**2 / objective.rows.n
+        least = _RESTRAINT * objective.columns.typical() ** 2 / objective.rows.n
         if objective.l1 or np.median(least) <= objective.l2:
             yield
             return

@@ -72,5 +72,5 @@ def method_for(
     else:
         rule = rules.Averaged() if settings.learning_rate is None else rules.Plain()
     if settings.batch_size:
-        return Minibatch(objective, settings, rule, curvature.sample, rng)
+        return Minibatch(objective, settings, rule, curvature.sample, rng.spawn(1)[0])
     return FullBatch(objective, settings, rule)

@@ -179,7 +179,7 @@ def _plus(start: Array, amount: float, vector: Array) -> Array:
 
 
 def _add(amount: float, vector: Array, target: Array) -> None:
-    """target += amount * vector, with no temporary: with millions of parameters this is the cost."""
+    """target += amount * vector, with no temporary, which matters for millions of parameters."""
     order = "C" if target.flags.c_contiguous else "F"
     daxpy(vector.ravel(order), target.ravel(order), a=amount)
 

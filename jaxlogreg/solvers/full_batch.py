@@ -42,7 +42,7 @@ class FirstOrder:
 
 
 class Accelerated(FirstOrder):
-    """Gradient descent with nothing to set: Nesterov's momentum, restarted whenever F would rise."""
+    """Gradient descent with nothing to set: Nesterov's momentum, restarted where F would rise."""
 
     _rate = 0.0
     _behind: Array = None  # where the last plain step landed

@@ -15,7 +15,7 @@ from jaxlogreg.solvers.separation import Separation, find_separation
 _SEPARATION_TEST = 4  # the iteration at which to look, unless the fit ends sooner
 _NO_LOSS = 1e-10  # where a completely separated fit is left: every row is classified rightly
 _POLISH = 4  # small data is polished while each step shrinks the gap by this factor
-_FEW = 150  # parameters
+_FEW = 150  # parameters of K classes; with more, the quick test for separation goes first
 _LOOK_AHEAD = 2_000  # steps
 
 
@@ -46,7 +46,7 @@ class Judge:
         gap = gap / (point.value - gap) if gap < point.value else inf
         if not (tol and gap <= tol) and self._confirmed == inf:
             return point, gap, False
-        rounding = max(1e-18, 100 * self._objective.eps**2)
+        rounding = max(1e-16, 100 * self._objective.eps**2)
         improving = self._polishes and rounding < gap < self._confirmed / _POLISH
         self._confirmed = min(gap, self._confirmed)  # descent never gives back what it has gained
         return point, self._confirmed, not improving
@@ -61,28 +61,23 @@ class Judge:
 
         Where separation is complete, returns a point that shows it.
         """
+        regular = iteration is None or (
+            iteration >= _SEPARATION_TEST and iteration.bit_count() == 1
+        )
         # With many classes most rare columns lack one, and a full search has little to add to that.
-        thorough = self._curvature.exact and (
-            self._objective.classes == 2 or point.theta.size <= _FEW
-        )
-        due = (
-            iteration is None
-            or (iteration == 0 and not thorough)
-            or (iteration >= _SEPARATION_TEST and iteration.bit_count() == 1)
-        )
-        if not (self._untested and due):
+        curvature, many = self._curvature, self._objective.classes > 2 and point.theta.size > _FEW
+        if not (self._untested and (regular or (many and iteration == 0))):
             return point
-        if not thorough:
+        if many or not curvature.exact:
             self.separation = find_plain_separation(self._objective, point.theta)
-            if self.separation and iteration == 0 and isinstance(self._curvature, SampledCurvature):
-                self._curvature.expect_tails(point.theta, self._tol * point.value)
-        if thorough := thorough or (
-            self._curvature.exact and not self.separation and iteration != 0
-        ):
-            self.separation = find_separation(self._curvature, point.theta)
-        complete = bool(self.separation and self.separation.complete)
-        self._untested = not (thorough or complete)
-        if self.separation and complete and self._tol:
+        if isinstance(curvature, SampledCurvature):
+            if self.separation and iteration == 0:
+                curvature.expect_tails(point.theta, self._tol * point.value)
+            elif regular and not self.separation:
+                self.separation, self._untested = find_separation(curvature, point.theta), False
+        if self.separation and self.separation.complete:
+            self._untested = False
+        if self.separation and self.separation.complete and self._tol:
             point = self.widen(point._replace(theta=self.separation.direction))
             while _NO_LOSS < point.value < inf:
                 point = self._objective.evaluate(8 * point.theta)

@@ -15,7 +15,7 @@ DELAY = 1.0  # seconds; a shorter fit shows nothing
 
 @contextmanager
 def progress_bar(settings: Settings) -> Iterator[Callable[[Iterate], None] | None]:
-    """A function to show each iterate to, if there is a terminal. The bar is erased when the fit ends."""
+    """A function to show each iterate to, if there is a terminal. The bar is erased at the end."""
     started, bar = perf_counter(), None
 
     def show(iterate: Iterate) -> None:
@@ -23,7 +23,7 @@ def progress_bar(settings: Settings) -> Iterator[Callable[[Iterate], None] | Non
         if bar is None and perf_counter() - started >= DELAY:
             bar = stack.enter_context(_new_bar())
         if bar is not None:
-            text = f"iteration {iterate.iteration}  loss {iterate.objective:.6g}  gap {iterate.gap:.0e}"
+            text = f"iteration {iterate.iteration}  gap {iterate.gap:.0e}"
             bar.update(bar.task_ids[0], completed=_fraction(iterate, settings), description=text)
 
     with ExitStack() as stack:

@@ -90,7 +90,7 @@ class Optax(Plain):
 
 
 def with_gradient(value_and_slope: Callable[[Params], tuple[Array, Params]]) -> ValueFunction:
-    """A function of the parameters whose derivative, to autodiff, is the slope that comes with it."""
+    """A function of the parameters whose derivative, to autodiff, is the slope given with it."""
     value_fn = jax.custom_vjp(lambda params: value_and_slope(params)[0])
     value_fn.defvjp(
         value_and_slope, lambda slope, by: (jax.tree.map(lambda part: by * part, slope),)

@@ -13,7 +13,7 @@ _LARGEST = 1e8  # times the typical value of a column; its fourth power must fit
 
 
 class Scaling(NamedTuple):
-    """The parameters of the columns (X - shift - centre) / scale, where shift is the objective's."""
+    """The parameters of the columns (X - shift - centre) / scale, with the objective's shift."""
 
     centre: Array
     scale: Array

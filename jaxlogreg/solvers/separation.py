@@ -122,7 +122,7 @@ def _separate(margins: Array) -> Array | None:
             break
         moved, width = moved[real], len(basis)
         rows = HostRows(Block(moved / lengths[real, None], np.ones(len(moved), bool)))
-        columns = Columns(np.zeros(width), *np.ones((3, width)))
+        columns = Columns(np.zeros(width), np.ones(width), np.ones(width))
         theta, overlap, _ = _solve(
             Objective(rows, columns, l2=0, l1=0, fit_intercept=False), np.zeros(width + 1)
         )

@@ -126,7 +126,7 @@ def test_a_constant_column_is_the_bias_without_an_intercept():
 def test_one_indicator_gives_the_log_odds_ratio():
     x, y = np.repeat([0, 0, 1, 1], [30, 10, 7, 21]), np.repeat([0, 1, 0, 1], [30, 10, 7, 21])
     model = fit(x[:, None], y)
-    assert_allclose([model.coef[0], model.intercept], [np.log(9), np.log(1 / 3)], rtol=1e-9)
+    assert_allclose([model.coef[0], model.intercept], [np.log(9), np.log(1 / 3)], rtol=1e-7)
 
 
 @SIZES

@@ -12,7 +12,7 @@ from tests import oracle
 
 SOLVERS = pytest.mark.parametrize("solver", ["auto", "gd", "sgd"])
 X, Y = oracle.make(1_000, 4, strength=3)
-X = np.cumsum(X, axis=1) + [0, 0, 0, 1e4]
+X = np.cumsum(X, axis=1) + np.array([0, 0, 0, 1e4])
 
 
 @SOLVERS

@@ -61,7 +61,7 @@ def test_without_an_intercept_in_float32(solver):
 )
 @pytest.mark.usefixtures("x64")
 def test_gd_takes_the_textbook_steps(learning_rate):
-    data, params = X + [0, 0, 0, 2], ZERO
+    data, params = X + np.array([0, 0, 0, 2]), ZERO
     for t in range(6):
         rate = learning_rate(t) if callable(learning_rate) else learning_rate
         params = jl.gd_step(params, data, Y, rate, l2=0.01)
