@@ -13,18 +13,19 @@ from sklearn.datasets import load_breast_cancer
 
 import jaxlogreg as jl
 
-_L2 = 1e-3
+_L2 = 0.01
 
 
 def run() -> None:
     console = Console(highlight=False)
     X, y = load_breast_cancer(return_X_y=True)
+    X = (X - X.mean(0)) / X.std(0)
     held_out = np.arange(len(y)) % 4 == 0
     train, test = (X[~held_out], y[~held_out]), (X[held_out], y[held_out])
     console.print(f"Device: {jax.devices()[0].device_kind} (JAX {jax.__version__})")
     console.print(
-        f"Data: Wisconsin breast cancer, {X.shape[1]} raw columns, {len(train[1])} rows to fit "
-        f"and {len(test[1])} to test; l2 = {_L2}\n"
+        f"Data: Wisconsin breast cancer, {X.shape[1]} standardised columns; l2 = {_L2}\n"
+        f"Rows: {len(train[1])} to fit, {len(test[1])} to test\n"
     )
     console.print(
         f"Hand gradient against jax.grad: largest relative difference {_disagreement(*train):.0e}\n"

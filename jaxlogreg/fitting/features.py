@@ -18,6 +18,11 @@ Names = tuple[Any, ...] | None
 
 def read_features(X: Any, wanted: Names = None) -> tuple[Array, Names]:
     """The matrix, and its column names if it has any. A frame is matched to the names `wanted`."""
+    if hasattr(type(X), "collect") or (hasattr(X, "todense") and not issparse(X)):
+        raise ValueError(
+            f"X is a {type(X).__name__}. Give an array, a SciPy sparse matrix, or a frame that has "
+            "been collected."
+        )
     names = None
     if hasattr(X, "columns") and hasattr(X, "dtypes"):
         names = tuple(X.columns)
@@ -31,7 +36,7 @@ def read_features(X: Any, wanted: Names = None) -> tuple[Array, Names]:
             X, names = X[list(wanted)], wanted
         X = _from_frame(X, names)
     elif issparse(X):
-        X = _from_sparse(X)
+        X = _from_sparse(X) if all(X.shape) else X.toarray()
     elif np.ma.isMaskedArray(X) and np.ma.is_masked(X):
         X = np.ma.filled(X.astype(float), np.nan)
     elif not isinstance(X, jax.Array):

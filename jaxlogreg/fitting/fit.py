@@ -70,6 +70,9 @@ def fit(
     l2, l1 = require_number("l2", l2), require_number("l1", l1)
     if not (learning_rate is None or callable(learning_rate)):
         learning_rate = require_number("learning_rate", learning_rate, positive=True)
+    for name, flag in (("fit_intercept", fit_intercept), ("precondition", precondition)):
+        if flag not in (True, False):
+            raise ValueError(f"{name} must be True or False, not {flag!r}.")
     if not (callback is None or callable(callback)):
         raise ValueError(f"callback must be a function of one iterate, not {callback!r}.")
     rng = np.random.default_rng(require_integer("seed", seed, least=0))

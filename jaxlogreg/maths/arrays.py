@@ -7,6 +7,7 @@ two classes, shape (n,), and K classes, shape (K, n), go through the same produc
 
 from collections.abc import Callable
 from dataclasses import replace
+from math import prod
 from types import ModuleType
 from typing import Any, TypeAlias
 
@@ -46,7 +47,7 @@ def project(X: Array, coef: Array) -> Array:
         return jnp.tensordot(coef, X, (-1, -1), precision=_PRECISION)
     if coef.ndim == 1:
         return X @ coef
-    flat = coef.reshape(-1, coef.shape[-1]) if coef.ndim > 2 else coef
+    flat = coef.reshape(prod(coef.shape[:-1]), coef.shape[-1]) if coef.ndim > 2 else coef
     if len(tiles := _tiles(X, len(flat))):
         columns, done = np.ascontiguousarray(flat.T), tiles.size // X.shape[1]
         product = np.empty((len(flat), len(X)), coef.dtype)

@@ -45,24 +45,24 @@ def loss_and_residual(logits: Array, y: Array) -> tuple[Array, Array]:
     return namespace(logits).log1p(odds) + error * logits, error + doubt
 
 
-def curvature(logits: Array, y: Array, bounded: bool = False) -> Array:
-    """p (1 - p); if `bounded`, with the floors that `least_probability` gives."""
+def curvature(logits: Array, y: Array, trace: Array = None) -> Array:
+    """p (1 - p); given a `trace`, with the floors of `least_probability`."""
     nearer, odds, _ = _nearer_class(logits)
     exact = odds / (1 + odds) ** 2
-    if not bounded:
+    if trace is None:
         return exact
-    return namespace(logits).maximum(exact, least_probability(abs(logits), abs(nearer - y)))
+    return namespace(logits).maximum(exact, least_probability(abs(logits), abs(nearer - y), trace))
 
 
-def least_probability(behind: Array, own: Array) -> Array:
+def least_probability(behind: Array, own: Array, trace: Array) -> Array:
     """What solvers take as the least probability of a class whose logit is so far behind the best.
 
     A row far on the wrong side has a slope but no curvature, and would ask for an endless step; so
     its `own` class keeps enough to bound the step by a hundred times its logit, which concerns only
-    rows with a loss above 6. Other classes keep a trace, so that no direction fades away.
+    rows with a loss above 6. Other classes keep a `trace`, so that no direction fades away.
     """
     nearness = 1 / (1 + behind)
-    return nearness * (0.01 * own + 1e-9 * nearness)
+    return nearness * (0.01 * own + trace * nearness)
 
 
 def variances(curvature: Array) -> Array:

@@ -41,14 +41,14 @@ def loss_and_residual(logits: Array, y: Array) -> tuple[Array, Array]:
     return loss, with_own_class(rivals, y, -rival_odds) * (1 / (own_odds + rival_odds))[None]
 
 
-def curvature(logits: Array, y: Array, bounded: bool = False) -> Array:
-    """p, which stands for diag(p) - p p^T; if `bounded`, with `binary.least_probability`."""
-    if not bounded:
+def curvature(logits: Array, y: Array, trace: Array = None) -> Array:
+    """p, which stands for diag(p) - p p^T; given a `trace`, with `binary.least_probability`."""
+    if trace is None:
         return probabilities(logits)
     behind = logits.max(0, keepdims=True) - logits
-    odds = namespace(logits).exp(-behind) + binary.least_probability(behind, 0)
+    odds = namespace(logits).exp(-behind) + binary.least_probability(behind, 0, trace)
     total = odds.sum(0)
-    least = total * binary.least_probability(own_class(behind, y), 1)
+    least = total * binary.least_probability(own_class(behind, y), 1, trace)
     odds = with_own_class(odds, y, namespace(logits).maximum(own_class(odds, y), least))
     return odds / odds.sum(0, keepdims=True)
 

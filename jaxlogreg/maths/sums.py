@@ -87,9 +87,9 @@ def residuals(params: Params, block: Block) -> Array:
     return family(params).loss_and_residual(logits(params, block), block.y)[1]
 
 
-def curvature(params: Params, block: Block, bounded: bool = False) -> Array:
+def curvature(params: Params, block: Block, trace: Array = None) -> Array:
     """Each row's second derivative, in the form that its family's other functions take."""
-    return family(params).curvature(logits(params, block), block.y, bounded)
+    return family(params).curvature(logits(params, block), block.y, trace)
 
 
 def hessian_product(block: Block, params: Params, v: Params) -> Params:
@@ -99,7 +99,7 @@ def hessian_product(block: Block, params: Params, v: Params) -> Params:
     )
 
 
-def hessian(block: Block, params: Params, bounded: bool = False) -> tuple[Array]:
+def hessian(block: Block, params: Params, trace: Array = None) -> tuple[Array]:
     """The summed loss's Hessian; the intercept comes last, in each class."""
     weight = weighted(namespace(params.coef).ones_like(block.y), block)
-    return (family(params).hessian(curvature(params, block, bounded), weight, block.X),)
+    return (family(params).hessian(curvature(params, block, trace), weight, block.X),)

@@ -223,7 +223,7 @@ def _inverse_root(matrix: Array, ridge: Array, fit_intercept: bool) -> tuple[Arr
 
 def _variances(block: Block, view: View) -> Array:
     block = view.read(block)
-    curvature = sums.curvature(view.params, block, bounded=True)
+    curvature = sums.curvature(view.params, block, view.trace)
     return sums.weighted(sums.family(view.params).variances(curvature), block).astype(np.float32)
 
 

@@ -21,7 +21,9 @@ _MATRIX_COPIES = 5  # of the Hessian, alive at once while it is factored
 _SPARSE_BLOCK, _DENSE_BLOCK = 500, 4_096  # columns
 BLOCK_ROWS_PER_COLUMN = 8
 _ALWAYS_EXACT = 600  # parameters
-_EXACT_PASSES = 150  # what the blocks may need; a full Hessian is not worth more
+# A full Hessian is worth this many passes: less for K classes, where it must be renewed more often.
+_EXACT_PASSES, _EXACT_PASSES_FOR_CLASSES = 150, 20
+_CHEAP_HESSIAN = 2e8  # always worth it
 
 
 def affords_hessian(rows: Rows, *, penalised: bool) -> bool:
@@ -33,10 +35,8 @@ def affords_hessian(rows: Rows, *, penalised: bool) -> bool:
         return False
     sample = min(rows.n, _LEAST_PER_PARAMETER * parameters)
     cost = sample * _hessian_per_row(rows) + parameters**3 / 5
-    return (
-        not penalised
-        or cost < _EXACT_PASSES * rows.n * _pass_per_row(rows) / len(theta_shape(rows)) ** 3
-    )
+    passes = _EXACT_PASSES if len(rows.class_totals) == 2 else _EXACT_PASSES_FOR_CLASSES
+    return not penalised or cost < max(passes * rows.n * _pass_per_row(rows), _CHEAP_HESSIAN)
 
 
 def pilot_rows(rows: Rows) -> int:

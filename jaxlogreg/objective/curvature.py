@@ -37,7 +37,7 @@ class Curvature(ABC):
             self._factorise(theta)
             self._at, self.version = theta, self.version + 1
 
-    def distrust(self, theta: Array) -> None:  # noqa: B027
+    def distrust(self, point: Point) -> None:  # noqa: B027
         """Take note that a step was far too long."""
 
     def fresh_at(self, point: Point) -> bool:

@@ -140,13 +140,13 @@ def _times(block: Block, view: View, stacked: Params) -> Params:
 
 
 def _hessian(block: Block, view: View, after: Params | None) -> tuple[Array]:
-    return sums.hessian(fleeing.without(view.read(block), view, after), view.params, bounded=True)
+    return sums.hessian(fleeing.without(view.read(block), view, after), view.params, view.trace)
 
 
 def _measure(block: Block, view: View, after: Params | None, stacked: Params) -> tuple[Array, ...]:
     block = fleeing.without(view.read(block), view, after)
     changes = sums.linear(stacked, block)
-    curvature = sums.curvature(view.params, block, bounded=True)
+    curvature = sums.curvature(view.params, block, view.trace)
     pushes = sums.family(view.params).residual_change(curvature, changes)
     forces = sums.weighted(pushes, block).reshape(len(changes), -1)
     return *sums.pull_back(pushes, block), project(changes.reshape(forces.shape), forces)

@@ -93,7 +93,7 @@ def _per_row(values: Array) -> Array:
 def _leverages(block: Block, view: View, directions: Params) -> Array:
     block = view.read(block)
     changes = sums.linear(directions, block)
-    curvature = sums.curvature(view.params, block, bounded=True)
+    curvature = sums.curvature(view.params, block, view.trace)
     pushes = sums.family(view.params).residual_change(curvature, changes)
     return sums.weighted(_per_row(changes * pushes), block)
 

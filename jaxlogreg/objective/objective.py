@@ -16,6 +16,8 @@ from jaxlogreg.maths.arrays import Array
 from jaxlogreg.maths.sums import Block, Params
 from jaxlogreg.objective.columns import Columns
 
+_TRACE = 1e-9  # well below any tol; an L2 penalty keeps directions from fading by itself
+
 
 class Point(NamedTuple):
     theta: Array
@@ -31,6 +33,7 @@ class View(NamedTuple):
 
     params: Params
     shift: Array
+    trace: Array  # see `binary.least_probability`
 
     def read(self, block: Block) -> Block:
         block = block.astype(self.params.coef.dtype)
@@ -131,9 +134,8 @@ class Objective:
 
     def view(self, theta: Array, dtype: Any = None) -> View:
         dtype = dtype or self.dtype
-        return View(
-            unpack(theta, dtype), None if self._shift is None else self._shift.astype(dtype)
-        )
+        shift = None if self._shift is None else self._shift.astype(dtype)
+        return View(unpack(theta, dtype), shift, np.asarray(0 if self.l2 else _TRACE, dtype))
 
     def cost(self, directions: int = 1) -> Cost:
         """The cost of a block function that works out logits for so many directions."""

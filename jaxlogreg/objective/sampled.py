@@ -90,15 +90,15 @@ class SampledCurvature(Curvature):
             self._renewed = not of_sample
         self.refresh(point.theta)
 
-    def distrust(self, theta: Array) -> None:
+    def distrust(self, point: Point) -> None:
         """A direction without curvature holds back all others; damp the factors from now on."""
-        self._damping, self._at = _DAMPING / self.objective.rows.n, None
-        self.refresh(theta)
+        self._damping, self._at = _DAMPING * min(point.value, 1) / self.objective.rows.n, None
+        self.refresh(point.theta)
 
-    def expect_tails(self, theta: Array, enough: float) -> None:
+    def expect_tails(self, point: Point, enough: float) -> None:
         """Many directions lead to infinity. Keep damping them, by too little to hide `enough`."""
         self._least_damping = _TAIL_DAMPING * enough
-        self.distrust(theta)
+        self.distrust(point)
 
     def gradient_noise(self) -> float:
         squares = np.append(self.objective.columns.size, 1) ** 2

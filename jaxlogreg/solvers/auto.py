@@ -56,7 +56,7 @@ class Auto:
             point.value / curvature.sample.evaluate(point.theta).value
             < 1 + 3 * theta.size / rows + 5 / rows**0.5
         ):
-            curvature.distrust(point.theta)
+            curvature.distrust(point)
             return point
         # The sample lacks rows that matter, such as an outlier. Its optimum has shown which.
         curvature.resample(point)

@@ -72,9 +72,7 @@ class Descent:
             self._rescale(self._pairs, self._curvature.solve)
         base, self._base = self._base or point, None
         for _ in range(_RETRIES):
-            direction = _two_loop(
-                list(self._pairs), base.gradient, self._curvature.solve, self._scale
-            )
+            direction = self._quasi_newton(base)
             trial = self.objective.evaluate(base.theta + direction)
             slope, new_slope = dot(base.gradient, direction), dot(trial.gradient, direction)
             if not slope < min(new_slope, 0):
@@ -116,19 +114,24 @@ class Descent:
         else:
             direction = curvature.newton(point)[0]
             if self._pairs and not objective.l1:
-                scale = self._rescale(self._pairs, curvature.solve)
-                direction = _two_loop(list(self._pairs), point.slope, curvature.solve, scale)
+                self._rescale(self._pairs, curvature.solve)
+                direction = self._quasi_newton(point)
             fresh = curvature.fresh_at(point)
             new = line_search.wolfe(objective, point, direction, newton=fresh)
             if fresh and (
                 not new or np.abs(new.theta - point.theta).max() < _CUT * np.abs(direction).max()
             ):
-                curvature.distrust((new or point).theta)
+                curvature.distrust(new or point)
         if new:
             move, change = new.theta - point.theta, new.gradient - point.gradient
             if (bend := dot(move, change)) > 0:
                 self._pairs.append((move, change, bend))
         return new
+
+    def _quasi_newton(self, point: Point) -> Array:
+        direction = _two_loop(list(self._pairs), point.gradient, self._curvature.solve, self._scale)
+        # The recursion would amplify rounding errors in a direction that the curvature leaves out.
+        return self.objective.centre(direction)
 
     def _rescale(self, pairs: Sequence[Pair], solve: Callable[[Array], Array]) -> float:
         """The multiple of the curvature's inverse that best fits the last step."""

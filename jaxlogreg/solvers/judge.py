@@ -72,7 +72,7 @@ class Judge:
             self.separation = find_plain_separation(self._objective, point.theta)
         if isinstance(curvature, SampledCurvature):
             if self.separation and iteration == 0:
-                curvature.expect_tails(point.theta, self._tol * point.value)
+                curvature.expect_tails(point, self._tol * point.value)
             elif regular and not self.separation:
                 self.separation, self._untested = find_separation(curvature, point.theta), False
         if self.separation and self.separation.complete:

@@ -105,9 +105,8 @@ class Minibatch(FirstOrder):
         """The rate that the sample's curvature at theta allows, for stability and for scatter."""
         theta = point.theta
         # F rises only when scatter, not slow progress, is what keeps it from the optimum.
-        self._caution = min(
-            self._caution * (_CAUTION if point.value > self._before else 1), _MOST_CAUTION
-        )
+        change = _CAUTION if point.value > self._before else _CAUTION**-0.3
+        self._caution = min(max(self._caution * change, 1), _MOST_CAUTION)
         self._before = point.value
 
         def bend(direction: Array) -> Array:

@@ -3,6 +3,7 @@
 Each is a pure function of its arguments, so one rule serves full batches and minibatches alike.
 """
 
+import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -83,9 +84,11 @@ class Optax(Plain):
     ) -> tuple[Params, Any]:
         import optax
 
-        updates, state = optax.with_extra_args_support(self.optimizer).update(
-            slope, state, params, value=value_fn(params), grad=slope, value_fn=value_fn
-        )
+        extras = {"value": value_fn(params), "grad": slope, "value_fn": value_fn}
+        accepted = inspect.signature(self.optimizer.update).parameters
+        if all(each.kind is not each.VAR_KEYWORD for each in accepted.values()):
+            extras = {name: extra for name, extra in extras.items() if name in accepted}
+        updates, state = self.optimizer.update(slope, state, params, **extras)
         return optax.apply_updates(params, updates), state
 
 
@@ -103,5 +106,18 @@ def settled_state(rule: Plain, params: Params) -> Any:
     state = rule.init(params)
     zero = jnp.zeros((), params.coef.dtype)
     value_fn = with_gradient(lambda params: (zero, params))
-    later = jax.eval_shape(lambda: rule.update(params, state, params, zero, value_fn)[1])
-    return jax.tree.map(lambda now, then: jnp.asarray(now).astype(then.dtype), state, later)
+    try:
+        later = jax.eval_shape(lambda: rule.update(params, state, params, zero, value_fn)[1])
+    except (TypeError, ValueError, AttributeError, IndexError) as error:
+        raise ValueError(
+            f"This optimizer cannot update Params from a gradient, a value and a value_fn: {error}"
+        ) from error
+
+    def settle(now: Any, then: Any) -> Any:
+        return (
+            now
+            if getattr(now, "dtype", None) == then.dtype and not getattr(now, "weak_type", False)
+            else jnp.asarray(now, then.dtype)
+        )
+
+    return jax.tree.map(settle, state, later)

@@ -91,6 +91,7 @@ def test_a_bad_entry_is_named(solver, n, value):
         ({"sample_weight": Y}, "only one class"),
         ({"offset": changed(Y, 2, np.inf)}, "offset holds inf in row 2"),
         ({"class_weight": {5: 2}}, "class_weight names 5"),
+        ({"fit_intercept": "False"}, "True or False"),
         ({"l2": -1}, "l2 must be"),
         ({"tol": np.nan}, "tol must be"),
         ({"max_iter": 2.5}, "max_iter must be"),

@@ -116,6 +116,15 @@ def test_collinear_columns(n, dtype):
     assert_allclose(model.coef[0], model.coef[3], atol=1e-6)
 
 
+@pytest.mark.parametrize(("shape", "classes", "l2"), [((30, 50), 2, 1e-9), ((100, 120), 4, 1e-6)])
+def test_separable_data_with_next_to_no_penalty(shape, classes, l2):
+    X, y = np.exp(4 * np.random.default_rng(0).normal(size=shape)), np.arange(shape[0]) % classes
+    model = fit(X, y, l2=l2)
+    further = fit(X, y, l2=l2, init=model, tol=0, max_iter=30)
+    assert model.status == "converged"
+    assert model.history.objective[-1] <= further.history.objective[-1] * (1 + 1e-7)
+
+
 def test_a_constant_column_is_the_bias_without_an_intercept():
     X, y = oracle.make()
     plain, biased = fit(X, y), fit(np.c_[X, np.full(len(y), 2.0)], y, fit_intercept=False)

@@ -150,6 +150,21 @@ def test_private_aggregation_is_refused():
         fit(X, Y, solver=optax.contrib.dpsgd(0.1, 1.0, 1.0, 0), batch_size=50)
 
 
+@pytest.mark.parametrize("batch_size", [None, 500])
+def test_unusual_optimizers(batch_size):
+    options = {"batch_size": batch_size, "tol": 0, "max_iter": 5}
+    for solver in (optax.noisy_sgd(0.5, key=0), optax.contrib.sam(optax.sgd(0.5), optax.sgd(0.01))):
+        assert fit(X, Y, solver=solver, **options).history.objective[-1] < 0.68
+    with pytest.raises(ValueError, match="cannot update Params"):
+        fit(X, Y, solver=optax.lookahead(optax.sgd(0.1), 5, 0.5), **options)
+
+
+@pytest.mark.parametrize("solver", ["auto", "gd", "sgd"])
+def test_no_columns_give_the_class_shares(solver):
+    model = fit(np.zeros((60, 0)), np.repeat([0, 1, 2], [10, 20, 30]), solver=solver)
+    assert_allclose(model.predict_proba(np.zeros((1, 0))), [[1 / 6, 2 / 6, 3 / 6]], atol=0.02)
+
+
 def test_a_bad_schedule_is_named():
     with pytest.raises(ValueError, match=r"learning_rate gave -1\.0 at update 2"):
         fit(X, Y, solver="gd", learning_rate=lambda t: 1.0 - t)
