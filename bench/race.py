@@ -19,6 +19,7 @@ from bench.measure import Fresh, geometric_mean
 from bench.problems import Maker, Problem
 
 PEER_GAP, _OUR_GAP = 1e-6, 1e-7
+_TIGHT = 1e-9  # of the fit from which the outside Newton method goes on to the optimum
 TOLERANCES = 10.0 ** -np.arange(1, 12.5, 0.5)
 _BEHIND, _GRACE = 1.2, 0.5  # a peer may take this many times the fastest, plus seconds
 _COMPILING = 60  # seconds for a first call
@@ -67,6 +68,8 @@ def run(
                     *ratios[-1]
                 )
             )
+        else:
+            print(f"  no peer finished: over {limit / ours.warm:.1f}x, if they ran out of time")
     for label, values in zip(("warm", "first call"), zip(*ratios, strict=True), strict=False):
         print(
             f"{label}: geometric mean {geometric_mean(list(values)):.1f}x, "
@@ -76,15 +79,16 @@ def run(
 
 
 def _race(problem: Problem, peers: list[str], limit: float) -> dict[str, Result]:
+    from jaxlogreg import fit  # not at the top, where every peer's process would import it
+
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "problem")
         path.write_bytes(pickle.dumps(problem))
-        best: list[float] = []
+        tight = fit(problem.X, problem.y, l2=problem.l2, l1=problem.l1, tol=_TIGHT)
+        best = reference.minimum(problem, reference.as_theta(*tight.params))
 
         def gap(coef: Any, intercept: Any) -> float:
-            theta = reference.as_theta(coef, intercept)
-            best[:] = best or [reference.minimum(problem, theta)]
-            return (reference.objective(problem, theta) - best[0]) / best[0]
+            return reference.objective(problem, reference.as_theta(coef, intercept)) / best - 1
 
         found = {OURS: _time(OURS, path, None, gap)}
         _show(OURS, found[OURS])
@@ -102,16 +106,23 @@ def _race(problem: Problem, peers: list[str], limit: float) -> dict[str, Result]
 
 def _loosest(peer: str, path: Path, gap: Callable[..., float], limit: float) -> float:
     with Fresh(_load, peer, path) as solve:
-        gaps = []
-        for tol in TOLERANCES:
-            gaps.append(
-                gap(*solve(float(tol), limit=limit if gaps else max(limit, _COMPILING)).result[:2])
-            )
-            if gaps[-1] <= PEER_GAP:
-                return float(tol)
-            if gaps[-8:] == gaps[-1:] * 8:
-                break
-    raise RuntimeError(f"it gets no nearer than {min(gaps):.0e}")
+        gaps: dict[int, float] = {}
+
+        def reaches(rung: int) -> bool:
+            if rung not in gaps:
+                allowed = limit if gaps else max(limit, _COMPILING)
+                gaps[rung] = gap(*solve(float(TOLERANCES[rung]), limit=allowed).result[:2])
+            return gaps[rung] <= PEER_GAP
+
+        rung = 0
+        while not reaches(rung):
+            # A rung gains about a decade of gap, so from far away some can be skipped.
+            rung += int(np.clip(np.nan_to_num(np.log10(gaps[rung] / PEER_GAP)) - 1, 1, 3))
+            if rung >= len(TOLERANCES):
+                raise RuntimeError(f"it gets no nearer than {min(gaps.values()):.0e}")
+        while rung and reaches(rung - 1):
+            rung -= 1
+        return float(TOLERANCES[rung])
 
 
 def _time(who: str, path: Path, tol: float | None, gap: Callable[..., float]) -> Result:

@@ -42,7 +42,7 @@ def minimum(problem: Problem, theta: np.ndarray) -> float:
             if (new := objective(problem, trial)) <= value:
                 break
             length /= 4
-        if value - new <= 1e-11 * value:
+        if value - new <= 1e-9 * value:
             return min(value, new)
         theta, value = trial, new
     return value
@@ -111,7 +111,7 @@ def _newton_step(
             LinearOperator((len(scale),) * 2, times, dtype=float),
             -slope[free] * scale,
             rtol=1e-2,
-            maxiter=150,
+            maxiter=40,
         )[0]
     step[free] = solved * scale
     return step

@@ -20,7 +20,7 @@ from jaxlogreg.maths.sums import Block
 
 Item = TypeVar("Item")
 
-_BUFFER_BYTES = 8 * 2**20
+_BUFFER_BYTES = 4 * 2**20
 _RUN = 16  # rows; a cache line's worth of each column of a column-major array
 _ALIGNMENT = 64  # bytes; JAX shares a NumPy buffer only if it starts on such a boundary
 
