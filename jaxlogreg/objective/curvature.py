@@ -37,8 +37,8 @@ class Curvature(ABC):
             self._factorise(theta)
             self._at, self.version = theta, self.version + 1
 
-    def distrust(self, point: Point) -> None:  # noqa: B027
-        """Take note that a step was far too long."""
+    def distrust(self, point: Point, *, of_sample: bool = True) -> None:  # noqa: B027
+        """Take note that a step was far too long, for the sample or else for all rows."""
 
     def fresh_at(self, point: Point) -> bool:
         return self.exact and self._at is point.theta

@@ -90,8 +90,10 @@ class SampledCurvature(Curvature):
             self._renewed = not of_sample
         self.refresh(point.theta)
 
-    def distrust(self, point: Point) -> None:
+    def distrust(self, point: Point, *, of_sample: bool = True) -> None:
         """A direction without curvature holds back all others; damp the factors from now on."""
+        if self._damped and not (of_sample or self.whole):  # then a row is in the way, unseen
+            self.resample(point)
         self._damping, self._at = _DAMPING * min(point.value, 1) / self.objective.rows.n, None
         self.refresh(point.theta)
 
@@ -114,11 +116,15 @@ class SampledCurvature(Curvature):
     def restrained(self) -> Iterator[None]:
         """Give the sample a ridge worth about one row of the data, if the penalty is not so much.
 
-        A sample is often separable where the data is not, and its optimum is then no guide.
+        With K classes a sample is often separable where the data is not, and its optimum is then no
+        guide. With two that is rare, and the ridge would leave more for the passes to do.
         """
         sample, objective = self.sample, self.objective
+        if objective.classes == 2 or objective.l1 or not objective.rows.width:
+            yield
+            return
         least = _RESTRAINT * objective.columns.typical() ** 2 / objective.rows.n
-        if objective.l1 or np.median(least) <= objective.l2:
+        if np.median(least) <= objective.l2:
             yield
             return
         sample.ridge = np.maximum(least, objective.l2)

@@ -121,7 +121,7 @@ class Descent:
             if fresh and (
                 not new or np.abs(new.theta - point.theta).max() < _CUT * np.abs(direction).max()
             ):
-                curvature.distrust(new or point)
+                curvature.distrust(new or point, of_sample=self._of_sample)
         if new:
             move, change = new.theta - point.theta, new.gradient - point.gradient
             if (bend := dot(move, change)) > 0:

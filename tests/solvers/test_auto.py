@@ -104,6 +104,11 @@ def test_an_outlier_does_not_hide_the_optimum(n, label):
     assert_optimal(X, y)
 
 
+def test_an_outlier_that_samples_miss_does_not_block_every_step():
+    X, y, options, _ = awkward.problem(242)
+    assert_optimal(X, y, **options)
+
+
 @SIZES
 @DTYPES
 def test_collinear_columns(n, dtype):
