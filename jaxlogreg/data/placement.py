@@ -1,5 +1,7 @@
 """Where the rows of a fit or a prediction are read: on a JAX device, or on the host."""
 
+from typing import Any
+
 import jax
 import numpy as np
 from scipy.sparse import issparse
@@ -14,7 +16,9 @@ _FREE_TO_COPY = 2**26  # bytes; XLA on a CPU needs its own aligned, row-major co
 _DEVICE_SHARE = 0.8  # of an accelerator's free memory; the rest is for the blocks' temporaries
 
 
-def place(block: Block, classes: int, *, compiled: bool = False) -> ResidentRows:
+def place(
+    block: Block, classes: int, *, compiled: bool = False, devices: Any = None
+) -> ResidentRows:
     """An accelerator if X is on one, or is large and fits; else the host.
 
     `compiled` asks for compiled passes even where they save no time, unless that takes a large copy

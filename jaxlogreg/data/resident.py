@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -26,7 +27,11 @@ class ResidentRows(Rows):
         self.sparse = isinstance(block.X, csr_array)
         self.entries_per_row = block.X.nnz / max(self.n, 1) if self.sparse else self.width
         self.in_memory = self.sparse or isinstance(block.X, np.ndarray)
-        self.class_totals = class_totals(block, classes)
+        self.classes = classes
+
+    @cached_property
+    def class_totals(self) -> Array:  # type: ignore[override]
+        return class_totals(self.block, self.classes)
 
     @abstractmethod
     def map(self, function: BlockFunction, *args: Any, cost: Cost) -> Array:

@@ -9,8 +9,9 @@ import numpy as np
 from jaxlogreg.data.threads import own_threads
 from jaxlogreg.fitting.features import listed, naming
 from jaxlogreg.fitting.inputs import require_integer, require_number
-from jaxlogreg.fitting.model import Model
-from jaxlogreg.fitting.problem import Problem, read_problem
+from jaxlogreg.fitting.model import Model, model_of
+from jaxlogreg.fitting.problem import Problem
+from jaxlogreg.fitting.source import read_source
 from jaxlogreg.fitting.warnings import warning_for
 from jaxlogreg.maths.arrays import Array
 from jaxlogreg.maths.sums import Params
@@ -41,6 +42,7 @@ def fit(
     seed: int = 0,
     init: Model | Params | None = None,
     callback: Callable[[Iterate], object] | None = None,
+    devices: Any = None,
 ) -> Model:
     """Minimise F = the weighted mean negative log-likelihood + l2 |coef|^2 + l1 |coef|_1.
 
@@ -62,6 +64,7 @@ def fit(
         seed: for shuffling and sampling.
         init: a `Model` or `Params` to start from.
         callback: called with each `Iterate`; it stops the fit by returning True.
+        devices: the JAX devices over which to spread the rows.
 
     >>> model = fit([[0], [0], [0], [1], [1], [1]], ["no", "no", "yes", "no", "yes", "yes"])
     >>> model.status, model.coef.round(4).tolist()
@@ -76,7 +79,15 @@ def fit(
     if not (callback is None or callable(callback)):
         raise ValueError(f"callback must be a function of one iterate, not {callback!r}.")
     rng = np.random.default_rng(require_integer("seed", seed, least=0))
-    problem = read_problem(X, y, sample_weight, offset, class_weight, compiled=solver != "auto")
+    problem = read_source(
+        X,
+        y,
+        sample_weight=sample_weight,
+        offset=offset,
+        class_weight=class_weight,
+        compiled=solver != "auto",
+        devices=devices,
+    )
     settings = settings_for(
         solver,
         problem.rows.n,
@@ -111,24 +122,7 @@ def fit(
             theta, watch if show or callback else None
         )
 
-    columns = outcome.separation.columns if outcome.separation else []
-    model = Model(
-        coef=outcome.last.params.coef,
-        intercept=outcome.last.params.intercept[()],
-        classes=problem.classes,
-        status=outcome.status,
-        gap=outcome.last.gap,
-        iterations=outcome.last.iteration,
-        passes=problem.rows.meter.passes,
-        history=outcome.history,
-        feature_names=problem.names,
-        separating_columns=tuple(problem.names[j] if problem.names else j for j in columns),
-        l2=l2,
-        l1=l1,
-        fit_intercept=bool(fit_intercept),
-        has_offset=problem.has_offset,
-        has_weights=problem.has_weights,
-    )
+    model = model_of(problem, curvature.objective, outcome)
     warning = warning_for(model, outcome, settings, first_order=not method.second_order)
     if warning and settings.tol:
         warnings.warn(warning, stacklevel=2)

@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from jaxlogreg.data.placement import place
-from jaxlogreg.data.rows import Cost
-from jaxlogreg.data.threads import own_threads
-from jaxlogreg.fitting.features import Names, naming, read_features
-from jaxlogreg.fitting.inputs import read_numbers, require_number, require_same_index
-from jaxlogreg.maths import binary, softmax, sums
+from jaxlogreg.fitting.features import Names
+from jaxlogreg.fitting.inputs import require_number
+from jaxlogreg.fitting.prediction import logits_for
+from jaxlogreg.fitting.problem import Problem
+from jaxlogreg.maths import binary, softmax
 from jaxlogreg.maths.arrays import Array
-from jaxlogreg.maths.sums import Block, Params
-from jaxlogreg.solvers.driver import History, Status
+from jaxlogreg.maths.sums import Params
+from jaxlogreg.objective.objective import Objective
+from jaxlogreg.solvers.driver import History, Outcome, Status
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -43,25 +43,7 @@ class Model:
 
     def logits(self, X: Any, *, offset: Any = None) -> Array:
         """x.coef + intercept + offset: shape (n,), or (n, K) for three or more classes."""
-        if offset is None and self.has_offset:
-            raise ValueError(
-                "This model was fitted with offsets: pass offset=, or zeros if there are none."
-            )
-        require_same_index(X=X, offset=offset)
-        X, names = read_features(X, self.feature_names)
-        if X.shape[1] != self.coef.shape[-1]:
-            raise ValueError(
-                f"X has {X.shape[1]} columns, but the model has {self.coef.shape[-1]}."
-            )
-        params = Params(self.coef, np.asarray(self.intercept))
-        offset = read_numbers("offset", offset, (X.shape[0], *params.intercept.shape))
-        rows = place(Block(X, offset=offset), len(self.classes))
-        with own_threads(rows.n * self.coef.size), naming(names), np.errstate(all="ignore"):
-            logits = rows.map(_logits, params, cost=Cost(params.intercept.size))
-            if not np.isfinite(logits).all():
-                rows.require_finite()
-                raise ValueError("X holds values so large that the model's logits overflow.")
-        return logits.T
+        return logits_for(self.params, self.feature_names, X, offset, needs_offset=self.has_offset)
 
     def predict_proba(self, X: Any, *, offset: Any = None) -> Array:
         """Each class's probability, shape (n, K), in the order of `classes`."""
@@ -85,5 +67,23 @@ class Model:
             return self.classes[(logits > binary.logit(np.float64(threshold))).astype(np.intp)]
 
 
-def _logits(block: Block, params: Params) -> Array:
-    return sums.logits(params, block.astype(params.coef.dtype))
+def model_of(problem: Problem, objective: Objective, outcome: Outcome) -> Model:
+    """The end of a solver's run, in the user's terms."""
+    columns = outcome.separation.columns if outcome.separation else []
+    return Model(
+        coef=outcome.last.params.coef,
+        intercept=outcome.last.params.intercept[()],
+        classes=problem.classes,
+        status=outcome.status,
+        gap=outcome.last.gap,
+        iterations=outcome.last.iteration,
+        passes=problem.rows.meter.passes,
+        history=outcome.history,
+        feature_names=problem.names,
+        separating_columns=tuple(problem.names[j] if problem.names else j for j in columns),
+        l2=objective.l2,
+        l1=objective.l1,
+        fit_intercept=objective.fit_intercept,
+        has_offset=problem.has_offset,
+        has_weights=problem.has_weights,
+    )

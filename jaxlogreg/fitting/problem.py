@@ -20,10 +20,18 @@ class Problem(NamedTuple):
     names: Names
     has_offset: bool
     has_weights: bool
+    weight_unit: float = 1.0  # the rows hold each weight, times its class weight, divided by this
 
 
 def read_problem(
-    X: Any, y: Any, sample_weight: Any, offset: Any, class_weight: Any, *, compiled: bool
+    X: Any,
+    y: Any,
+    sample_weight: Any,
+    offset: Any,
+    class_weight: Any,
+    *,
+    compiled: bool,
+    devices: Any,
 ) -> Problem:
     """Check everything but X's entries, which the first pass checks for free."""
     require_same_index(X=X, y=y, sample_weight=sample_weight, offset=offset)
@@ -41,7 +49,8 @@ def read_problem(
     if class_weight is not None:
         by_class = labels.class_weights(class_weight, classes, class_totals(block, len(classes)))
         weight = by_class[block.y.astype(np.intp)] * (1 if weight is None else weight)
+    unit = 1.0 if weight is None else float(weight.max())
     if weight is not None:  # only their ratios matter, and float32 must be able to hold them
-        block = block._replace(weight=weight / weight.max())
-    rows = place(block, len(classes), compiled=compiled)
-    return Problem(rows, classes, names, offset is not None, sample_weight is not None)
+        block = block._replace(weight=weight / unit)
+    rows = place(block, len(classes), compiled=compiled, devices=devices)
+    return Problem(rows, classes, names, offset is not None, sample_weight is not None, unit)
