@@ -30,7 +30,7 @@ class ResidentRows(Rows):
         self.classes = classes
 
     @cached_property
-    def class_totals(self) -> Array:  # type: ignore[override]
+    def class_totals(self) -> Array:
         return class_totals(self.block, self.classes)
 
     @abstractmethod
