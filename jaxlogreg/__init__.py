@@ -14,7 +14,7 @@ _HOMES = {
     "checker.check": "check_gradient assert_gradient check_hvp",
     "checker.report": "GradientReport",
     "fitting.fit": "fit",
-    "fitting.model": "Model",
+    "fitting.model": "Model load",
     "fitting.warnings": "FitWarning ConvergenceWarning SeparationWarning",
 }
 _MODULES = {name: module for module, names in _HOMES.items() for name in names.split()}

@@ -1,10 +1,12 @@
 """A fitted model, in the user's units and labels."""
 
+import os
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from jaxlogreg.fitting import saved
 from jaxlogreg.fitting.features import Names
 from jaxlogreg.fitting.inputs import require_number
 from jaxlogreg.fitting.prediction import logits_for
@@ -35,6 +37,9 @@ class Model:
     fit_intercept: bool = field(repr=False)
     has_offset: bool = field(repr=False)
     has_weights: bool = field(repr=False)
+    class_totals: Array = field(repr=False)  # each class's summed weight, times its class weight
+    class_weights: Array = field(default=None, repr=False)
+    encoding: dict[str, Any] | None = field(default=None, repr=False)  # plain JSON: how X was made
 
     @property
     def params(self) -> Params:
@@ -66,6 +71,15 @@ class Model:
         with np.errstate(divide="ignore"):
             return self.classes[(logits > binary.logit(np.float64(threshold))).astype(np.intp)]
 
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one file of plain arrays and JSON, which `load` opens in any later release."""
+        saved.write(self, path)
+
+
+def load(path: str | os.PathLike[str]) -> Model:
+    """The model that `Model.save` wrote. Loading runs no code from the file."""
+    return Model(**saved.read(path))
+
 
 def model_of(problem: Problem, objective: Objective, outcome: Outcome) -> Model:
     """The end of a solver's run, in the user's terms."""
@@ -86,4 +100,6 @@ def model_of(problem: Problem, objective: Objective, outcome: Outcome) -> Model:
         fit_intercept=objective.fit_intercept,
         has_offset=problem.has_offset,
         has_weights=problem.has_weights,
+        class_totals=problem.rows.class_totals * problem.weight_unit,
+        class_weights=getattr(problem, "class_weights", None),
     )
