@@ -21,6 +21,7 @@ class Problem(NamedTuple):
     has_offset: bool
     has_weights: bool
     weight_unit: float = 1.0  # the rows hold each weight, times its class weight, divided by this
+    class_weights: Array = None
 
 
 def read_problem(
@@ -46,6 +47,7 @@ def read_problem(
     labels.check_classes(classes)
     offset = read_numbers("offset", offset, (n,) if len(classes) == 2 else (n, len(classes)))
     block = Block(X, labels.encode(y, classes), weight, offset)
+    by_class = None
     if class_weight is not None:
         by_class = labels.class_weights(class_weight, classes, class_totals(block, len(classes)))
         weight = by_class[block.y.astype(np.intp)] * (1 if weight is None else weight)
@@ -53,4 +55,6 @@ def read_problem(
     if weight is not None:  # only their ratios matter, and float32 must be able to hold them
         block = block._replace(weight=weight / unit)
     rows = place(block, len(classes), compiled=compiled, devices=devices)
-    return Problem(rows, classes, names, offset is not None, sample_weight is not None, unit)
+    return Problem(
+        rows, classes, names, offset is not None, sample_weight is not None, unit, by_class
+    )
