@@ -31,7 +31,7 @@ class HostRows(ResidentRows):
 
     def sum(self, function: BlockFunction, *args: Any, cost: Cost) -> tuple[Array, ...]:
         def over(spans: Sequence[slice]) -> list[Array]:
-            return add_up(function(self._read(span), *args) for span in spans)
+            return add_up(function(self._read(span), *args) for span in threads.while_wanted(spans))
 
         self.meter.passes += 1
         if len(spans := self._spans(cost)) == 1:
@@ -40,7 +40,7 @@ class HostRows(ResidentRows):
 
     def map(self, function: BlockFunction, *args: Any, cost: Cost) -> Array:
         def over(spans: Sequence[slice]) -> list[Array]:
-            return [function(self._read(span), *args) for span in spans]
+            return [function(self._read(span), *args) for span in threads.while_wanted(spans)]
 
         self.meter.passes += 1
         parts = [part for done in threads.in_ranges(over, self._spans(cost)) for part in done]
@@ -69,6 +69,10 @@ class HostRows(ResidentRows):
         self.meter.passes += 1
         return shuffled_buffers(self.block, batch_size, rng)
 
+    def blocks(self, cost: Cost) -> list[Block]:
+        """Views of the blocks in which a pass reads the rows."""
+        return [self._view(span) for span in self._spans(cost)]
+
     def _column_major(self) -> bool:
         return abs(self.block.X.strides[0]) < abs(self.block.X.strides[1])
 
@@ -89,8 +93,11 @@ class HostRows(ResidentRows):
     def _block_rows(self, row_bytes: float, cost: Cost) -> int:
         return max(int(_BLOCK_BYTES / row_bytes), cost.least_rows)
 
+    def _view(self, span: slice) -> Block:
+        return self.block if span.stop - span.start == self.n else self.block.select(span)
+
     def _read(self, span: slice) -> Block:
-        block = self.block if span.stop - span.start == self.n else self.block.select(span)
+        block = self._view(span)
         if block.X.itemsize in block.X.strides and min(block.X.strides) > 0:
             return block
         return block._replace(X=np.ascontiguousarray(block.X))  # BLAS needs one unit stride
@@ -122,6 +129,11 @@ class SparseRows(HostRows):
         return max(super()._block_rows(row_bytes, cost), int(amortised))
 
     def _read(self, span: slice) -> Block:
+        return self._view(span)
+
+    def _view(self, span: slice) -> Block:
+        if span.stop - span.start == self.n:
+            return self.block
         X = self.block.X
         starts = X.indptr[span.start : span.stop + 1]
         entries = slice(starts[0], starts[-1])

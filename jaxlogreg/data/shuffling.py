@@ -3,10 +3,13 @@
 Fetching single rows at random is bound by the memory's latency. So a buffer is filled with short
 runs of rows, one from each of equal stretches of the data, and is shuffled while it is in cache.
 Every buffer thus spans the whole data set, however that is sorted.
+
+A stream has its own order, and is shuffled only within a larger buffer.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from math import lcm
 from typing import TypeVar
 
@@ -14,6 +17,8 @@ import jax
 import numpy as np
 from scipy.sparse import issparse
 
+from jaxlogreg.data.layout import Layout
+from jaxlogreg.data.sampling import join
 from jaxlogreg.maths.arrays import Array
 from jaxlogreg.maths.sparse import Csr
 from jaxlogreg.maths.sums import Block
@@ -21,6 +26,7 @@ from jaxlogreg.maths.sums import Block
 Item = TypeVar("Item")
 
 _BUFFER_BYTES = 4 * 2**20
+_STREAM_BYTES = 64 * 2**20  # more mixes a sorted stream better
 _RUN = 16  # rows; a cache line's worth of each column of a column-major array
 _ALIGNMENT = 64  # bytes; JAX shares a NumPy buffer only if it starts on such a boundary
 
@@ -76,6 +82,49 @@ def shuffled_buffers(
             yield to_device(buffer), order if count == size else rng.permutation(count)
 
     return one_ahead(filled())
+
+
+def shuffled_stream(
+    pieces: Iterable[Block], layout: Layout, batch_size: int, rng: np.random.Generator
+) -> Iterator[tuple[Block, Array]]:
+    """Consecutive buffers, with their rows' order; each is valid until the next is asked for."""
+    batches = min(int(_STREAM_BYTES / layout.row_bytes) // batch_size, -(-layout.n // batch_size))
+    size, count = max(batches, 1) * batch_size, 0
+    buffer: Block | None = None
+    parts: list[Block] = []
+
+    def filled() -> tuple[Block, Array]:
+        if buffer is not None:
+            return to_device(buffer), rng.permutation(count)
+        block = join(parts)
+        parts.clear()
+        return shuffled_whole(_with_room(block), block, batch_size, rng)
+
+    for piece in pieces:
+        if buffer is None and not layout.sparse:
+            buffer = _empty_like(piece, size)
+        start = 0
+        while taken := min(len(piece.y) - start, size - count):
+            if buffer is None:
+                parts.append(piece.select(np.arange(start, start + taken)))
+            else:
+                for source, target in zip(piece, buffer, strict=True):
+                    if source is not None:
+                        target[count : count + taken] = source[start : start + taken]
+            start, count = start + taken, count + taken
+            if count == size:
+                yield filled()
+                count = 0
+    if count:
+        yield filled()
+
+
+def _with_room(data: Block) -> Block:
+    """`to_device` for sparse rows, padded so that buffers of like size share compiled code."""
+    X = Csr.of(data.X)
+    room = 0, X.holding(len(X.values)).capacity - len(X.values)
+    padded = replace(X, values=np.pad(X.values, room), columns=np.pad(X.columns, room))
+    return to_device(data._replace(X=padded))
 
 
 def _copy_runs(source: Array, runs: Array, target: Array) -> None:

@@ -6,8 +6,8 @@ BLAS threads keep spinning after a call, and would take the cores from the next 
 import contextvars
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import cache
 from math import inf
@@ -20,6 +20,9 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _TOO_SMALL = 50_000  # entries of X; BLAS would not start its threads either
+
+_alone = contextvars.ContextVar("alone", default=False)
+_abandoned = contextvars.ContextVar[threading.Event]("abandoned")
 
 
 class _Limit:
@@ -66,7 +69,23 @@ def own_threads(entries: float = inf) -> Iterator[None]:
 
 def workers() -> int:
     """How many threads `in_ranges` uses: one, outside `own_threads`."""
-    return _Limit.workers
+    return 1 if _alone.get() else _Limit.workers
+
+
+def submit_alone(pool: Executor, task: Callable[[], Result]) -> Future[Result]:
+    """Start a task that keeps to one thread, because others like it have the other cores."""
+    context = contextvars.copy_context()
+    context.run(_alone.set, True)
+    return pool.submit(context.run, task)
+
+
+def while_wanted(items: Iterable[Item]) -> Iterator[Item]:
+    """For loops in `in_ranges`: they end early once the caller has left, as on Ctrl-C."""
+    abandoned = _abandoned.get(None)
+    for item in items:
+        if abandoned and abandoned.is_set():
+            raise CancelledError
+        yield item
 
 
 def in_ranges(function: Callable[[Sequence[Item]], Result], items: Sequence[Item]) -> list[Result]:
@@ -80,7 +99,12 @@ def in_ranges(function: Callable[[Sequence[Item]], Result], items: Sequence[Item
     first, *rest = (
         items[len(items) * i // count : len(items) * (i + 1) // count] for i in range(count)
     )
-    pool = _pool(os.getpid())
+    pool, abandoned = _pool(os.getpid()), threading.Event()
     # The copied context carries NumPy's error state to the worker.
-    pending = [pool.submit(contextvars.copy_context().run, function, part) for part in rest]
-    return [function(first), *(future.result() for future in pending)]
+    context = contextvars.copy_context()
+    context.run(_abandoned.set, abandoned)
+    try:
+        pending = [pool.submit(context.copy().run, function, part) for part in rest]
+        return [function(first), *(future.result() for future in pending)]
+    finally:
+        abandoned.set()

@@ -1,5 +1,6 @@
 """`fit`: from the user's data and options to a `Model`."""
 
+import os
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -7,7 +8,9 @@ from typing import Any
 import numpy as np
 
 from jaxlogreg.data.threads import own_threads
+from jaxlogreg.fitting.checkpoint import CheckpointFile, checkpoint_path, read_checkpoint
 from jaxlogreg.fitting.features import listed, naming
+from jaxlogreg.fitting.identity import data_identity, options_identity
 from jaxlogreg.fitting.inputs import require_integer, require_number
 from jaxlogreg.fitting.model import Model, model_of
 from jaxlogreg.fitting.problem import Problem
@@ -25,7 +28,7 @@ from jaxlogreg.solvers.progress import progress_bar
 
 def fit(
     X: Any,
-    y: Any,
+    y: Any = None,
     *,
     l2: float = 0.0,
     l1: float = 0.0,
@@ -43,11 +46,14 @@ def fit(
     init: Model | Params | None = None,
     callback: Callable[[Iterate], object] | None = None,
     devices: Any = None,
+    checkpoint: str | os.PathLike[str] | None = None,
 ) -> Model:
     """Minimise F = the weighted mean negative log-likelihood + l2 |coef|^2 + l1 |coef|_1.
 
     Args:
-        X: an array, list, data frame or SciPy sparse matrix. It is never written to.
+        X: an array, memory map, list, data frame or SciPy sparse matrix. It is never written to.
+            Or else, without y, a function that returns a fresh iterator of chunks
+            (X, y[, weight[, offset]]), the same rows each time.
         y: labels of any kind. Of two classes, the greater is the positive one.
         l2, l1: the penalties, in the units of X's columns. The intercept is never penalised.
         sample_weight: a weight of 0 or more for each row.
@@ -65,6 +71,7 @@ def fit(
         init: a `Model` or `Params` to start from.
         callback: called with each `Iterate`; it stops the fit by returning True.
         devices: the JAX devices over which to spread the rows.
+        checkpoint: a file in which to keep the solver's state. The same call resumes from it.
 
     >>> model = fit([[0], [0], [0], [1], [1], [1]], ["no", "no", "yes", "no", "yes", "yes"])
     >>> model.status, model.coef.round(4).tolist()
@@ -79,6 +86,7 @@ def fit(
     if not (callback is None or callable(callback)):
         raise ValueError(f"callback must be a function of one iterate, not {callback!r}.")
     rng = np.random.default_rng(require_integer("seed", seed, least=0))
+    path = None if checkpoint is None else checkpoint_path(checkpoint)
     problem = read_source(
         X,
         y,
@@ -113,12 +121,27 @@ def fit(
         np.errstate(all="ignore"),
         progress_bar(settings) as show,
     ):
+        file = None
+        if path:
+            identity = data_identity(problem) | options_identity(
+                l2=l2,
+                l1=l1,
+                class_weight=class_weight,
+                fit_intercept=bool(fit_intercept),
+                solver=solver,
+                learning_rate=learning_rate,
+                batch_size=batch_size,
+                precondition=bool(precondition),
+                seed=seed,
+                init=init,
+            )
+            file = CheckpointFile(path, read_checkpoint(path), identity)
         curvature = curvature_for(
             problem.rows, l2=l2, l1=l1, fit_intercept=bool(fit_intercept), rng=rng
         )
         theta = None if init is None else _warm_start(init, problem, curvature.objective)
         method = method_for(solver, curvature, settings, rng)
-        outcome = Driver(method, curvature, settings).run(
+        outcome = Driver(method, curvature, settings, file).run(
             theta, watch if show or callback else None
         )
 

@@ -1,5 +1,6 @@
 """A model's logits for the user's rows, in float64."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -7,15 +8,39 @@ import numpy as np
 from jaxlogreg.data.placement import place
 from jaxlogreg.data.rows import Cost
 from jaxlogreg.data.threads import own_threads
+from jaxlogreg.fitting.chunks import Batches
 from jaxlogreg.fitting.features import Names, naming, read_features
 from jaxlogreg.fitting.inputs import read_numbers, require_same_index
+from jaxlogreg.fitting.mapped import Slices, is_large_map
 from jaxlogreg.maths import sums
 from jaxlogreg.maths.arrays import Array
 from jaxlogreg.maths.sums import Block, Params
 
 
 def logits_for(params: Params, names: Names, X: Any, offset: Any, *, needs_offset: bool) -> Array:
-    """Shape (n,), or (n, K) for three or more classes. A frame is matched to `names`."""
+    """Shape (n,), or (n, K) for three or more classes. A frame is matched to `names`.
+
+    X may be a stream: an iterator, or a function that returns one, of X's or of a fit's chunks.
+    """
+    params = Params(params.coef, np.asarray(params.intercept))
+    if callable(X) or isinstance(X, Iterator):
+        if offset is not None:
+            raise ValueError("With batches, offset goes into each chunk: (X, y, weight, offset).")
+        batches = Batches(X if callable(X) else lambda: X)
+    elif is_large_map(X):
+        batches = Slices(X, offset=offset)
+    else:
+        return _of_rows(params, names, X, offset, needs_offset)
+    parts = [np.zeros((0, *params.intercept.shape))]
+    for number, chunk in enumerate(batches.chunks()):
+        whole = isinstance(chunk, tuple | list) and len(chunk) and np.ndim(chunk[0]) == 2
+        rows, _, _, offset = (*chunk, None, None, None)[:4] if whole else (chunk, None, None, None)
+        with batches.blaming(number):
+            parts.append(_of_rows(params, names, rows, offset, needs_offset))
+    return np.concatenate(parts)
+
+
+def _of_rows(params: Params, names: Names, X: Any, offset: Any, needs_offset: bool) -> Array:
     if offset is None and needs_offset:
         raise ValueError(
             "This model was fitted with offsets: pass offset=, or zeros if there are none."
@@ -24,7 +49,6 @@ def logits_for(params: Params, names: Names, X: Any, offset: Any, *, needs_offse
     X, names = read_features(X, names)
     if X.shape[1] != params.coef.shape[-1]:
         raise ValueError(f"X has {X.shape[1]} columns, but the model has {params.coef.shape[-1]}.")
-    params = Params(params.coef, np.asarray(params.intercept))
     offset = read_numbers("offset", offset, (X.shape[0], *params.intercept.shape))
     rows = place(Block(X, offset=offset), max(params.intercept.size, 2))
     with own_threads(rows.n * params.coef.size), naming(names), np.errstate(all="ignore"):

@@ -1,8 +1,12 @@
 """The one way in for the data of a fit or a summary."""
 
+from collections.abc import Iterator
 from typing import Any
 
+from jaxlogreg.fitting.chunks import Batches
+from jaxlogreg.fitting.mapped import Slices, is_large_map
 from jaxlogreg.fitting.problem import Problem, read_problem
+from jaxlogreg.fitting.streaming import read_stream
 
 
 def read_source(
@@ -15,6 +19,34 @@ def read_source(
     compiled: bool = False,
     devices: Any = None,
 ) -> Problem:
+    """X is an array or a frame, a memory map, or a function that returns an iterator of chunks."""
+    if isinstance(X, Problem):  # read already, for several fits
+        return X
+    if batches := as_stream(X, y, sample_weight, offset):
+        return read_stream(batches, class_weight, devices)
     return read_problem(
         X, y, sample_weight, offset, class_weight, compiled=compiled, devices=devices
     )
+
+
+def as_stream(X: Any, y: Any, sample_weight: Any, offset: Any) -> Batches | None:
+    """The data as a stream, if it is to be read as one."""
+    if isinstance(X, Iterator):
+        raise ValueError(
+            f"X is a {type(X).__name__}, a one-shot iterator: its chunks can be read only once, "
+            "and a fit takes several passes. Give a function that returns a fresh iterator, as in "
+            "fit(batches) rather than fit(batches())."
+        )
+    if callable(X):
+        for name, given in (("y", y), ("sample_weight", sample_weight), ("offset", offset)):
+            if given is not None:
+                raise ValueError(
+                    f"With batches, {name} goes into each chunk: (X, y[, weight[, offset]])."
+                )
+        return Batches(X)
+    if y is None:
+        raise ValueError(
+            "y is missing. Give X and y, or a function that returns a fresh iterator of chunks, "
+            "such as lambda: iter(chunks)."
+        )
+    return Slices(X, y, sample_weight, offset) if is_large_map(X) else None

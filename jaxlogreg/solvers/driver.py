@@ -12,6 +12,7 @@ from jaxlogreg.maths.arrays import Array
 from jaxlogreg.maths.sums import Params
 from jaxlogreg.objective.curvature import Curvature
 from jaxlogreg.objective.objective import Point
+from jaxlogreg.solvers.checkpoint import Checkpoint, Snapshot, memory_of, remind
 from jaxlogreg.solvers.judge import Judge
 from jaxlogreg.solvers.method import Method, Settings
 from jaxlogreg.solvers.separation import Separation
@@ -50,8 +51,15 @@ class Outcome(NamedTuple):
 
 
 class Driver:
-    def __init__(self, method: Method, curvature: Curvature, settings: Settings) -> None:
-        self._method, self._settings = method, settings
+    def __init__(
+        self,
+        method: Method,
+        curvature: Curvature,
+        settings: Settings,
+        checkpoint: Checkpoint | None = None,
+    ) -> None:
+        self._method, self._settings, self._checkpoint = method, settings, checkpoint
+        self._earlier_seconds = 0.0  # of runs that this one resumes
         self._objective, self._meter = curvature.objective, curvature.objective.rows.meter
         self._judge = Judge(curvature, settings.tol, second_order=method.second_order)
         self._monitoring = nullcontext if method.second_order else self._meter.paused
@@ -59,21 +67,25 @@ class Driver:
 
     def run(self, theta: Array | None, watch: Callable[[Iterate], object] | None) -> Outcome:
         """Iterate from theta; `watch` sees every iterate, and stops the fit by returning True."""
-        point, tol, judge = self._method.start(theta), self._settings.tol, self._judge
+        point, tol, judge = self._start(theta), self._settings.tol, self._judge
         if not isfinite(point.value):
             raise ValueError("The loss overflows at the starting point. Rescale X, offset or init.")
-        baseline = max(point.value, log(self._objective.classes))
+        baseline = max(
+            self._records[0][0] if self._records else point.value, log(self._objective.classes)
+        )
         status: Status
-        for iteration in count():
+        for iteration in count(len(self._records)):
             with self._monitoring():
                 point, gap, done = judge.assess(point, iteration)
-                last = done or iteration == self._settings.max_iter
+                last = done or iteration >= self._settings.max_iter
                 point = judge.test_separation(point, None if last else iteration)
             self._record(point)
+            self._save(point, surely=last)
             if watch:
                 with self._meter.paused():
                     if watch(self._iterate(iteration, point, gap)) and not last:
                         status = "stopped"
+                        self._save(point, surely=True)
                         break
             if last or (tol and judge.separation and judge.separation.complete):
                 status = "diverged" if point.value > baseline else "max_iter"
@@ -94,6 +106,22 @@ class Driver:
         history.passes[-1] = self._meter.passes
         return Outcome(self._iterate(iteration, point, gap), status, history, judge.separation)
 
+    def _start(self, theta: Array | None) -> Point:
+        if not (self._checkpoint and (saved := self._checkpoint.saved)):
+            return self._method.start(theta)
+        self._records = [(a, b, int(passes), c) for a, b, passes, c in saved.records.tolist()]
+        *_, passes, self._earlier_seconds = self._records.pop()  # that iterate is judged again
+        self._meter.passes += passes
+        point = self._method.start(self._objective.from_params(saved.params))
+        remind(self._method, saved.memory)
+        return point
+
+    def _save(self, point: Point, *, surely: bool) -> None:
+        if self._checkpoint and (surely or self._checkpoint.due()):
+            with self._meter.paused():
+                params, records = self._objective.to_params(point.theta), np.array(self._records)
+                self._checkpoint.save(Snapshot(params, records, memory_of(self._method)))
+
     def _step(self, point: Point) -> Point | None:
         new = self._method.step(point)
         if new is None and self._objective.dtype == np.float32 and self._settings.tol:
@@ -102,7 +130,8 @@ class Driver:
 
     def _record(self, point: Point) -> None:
         norm = self._objective.gradient_norm(point)
-        self._records.append((point.value, norm, self._meter.passes, self._meter.seconds))
+        seconds = self._earlier_seconds + self._meter.seconds
+        self._records.append((point.value, norm, self._meter.passes, seconds))
 
     def _iterate(self, iteration: int, point: Point, gap: float) -> Iterate:
         value, norm, passes, seconds = self._records[-1]

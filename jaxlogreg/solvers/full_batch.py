@@ -21,6 +21,7 @@ class FirstOrder:
     """What first-order methods share: their coordinates, and their start from zero."""
 
     second_order = False
+    remembered: tuple[str, ...] = ("_updates",)  # the attributes that go into a checkpoint
 
     def __init__(self, objective: Objective, settings: Settings) -> None:
         self._objective, self._settings, self._meter = objective, settings, objective.rows.meter
@@ -44,8 +45,9 @@ class FirstOrder:
 class Accelerated(FirstOrder):
     """Gradient descent with nothing to set: Nesterov's momentum, restarted where F would rise."""
 
+    remembered = ("_updates", "_rate", "_behind")
     _rate = 0.0
-    _behind: Array = None  # where the last plain step landed
+    _behind: Array = np.zeros(0)  # where the last plain step landed
 
     def step(self, point: Point) -> Point | None:
         here, slope = (
@@ -79,6 +81,8 @@ class FullBatch(FirstOrder):
     inside compiled code. So the rule is answered from the points evaluated so far; if it asks for
     another, that one is evaluated and the update is run again.
     """
+
+    remembered = ("_updates", "_params", "_state")
 
     def __init__(self, objective: Objective, settings: Settings, rule: Plain) -> None:
         super().__init__(objective, settings)

@@ -28,6 +28,7 @@ class Judge:
         self._polishes = second_order and curvature.exact and curvature.whole
         self._confirmed = inf  # the least relative gap so far that is within tol
         self._optimum: float | None = None
+        self._first = True  # the first iterate seen is not iteration 0 if the fit was resumed
 
     def assess(self, point: Point, iteration: int) -> tuple[Point, float, bool]:
         """The point, in float64 if need be; its relative gap; and whether the fit is done."""
@@ -66,12 +67,13 @@ class Judge:
         )
         # With many classes most rare columns lack one, and a full search has little to add to that.
         curvature, many = self._curvature, self._objective.classes > 2 and point.theta.size > _FEW
-        if not (self._untested and (regular or (many and iteration == 0))):
+        first, self._first = self._first and iteration is not None, False
+        if not (self._untested and (regular or (many and first))):
             return point
         if many or not curvature.exact:
             self.separation = find_plain_separation(self._objective, point.theta)
         if isinstance(curvature, SampledCurvature):
-            if self.separation and iteration == 0:
+            if self.separation and first:
                 curvature.expect_tails(point, self._tol * point.value)
             elif regular and not self.separation:
                 self.separation, self._untested = find_separation(curvature, point.theta), False

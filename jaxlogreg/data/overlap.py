@@ -1,0 +1,85 @@
+"""Arithmetic on one chunk while the next is read.
+
+The user's iterator runs in the caller's thread, and the arithmetic in others. So an iterator may
+hold things that belong to one thread, such as a database connection, and Ctrl-C reaches it.
+"""
+
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+from scipy.sparse import issparse
+
+from jaxlogreg.data import threads
+from jaxlogreg.maths.arrays import Array
+from jaxlogreg.maths.sums import Block
+
+Task = Callable[[], Any]
+
+BYTES_PER_WORKER = 8 * 2**20  # of chunks in hand; less, and workers wait for the reader
+
+
+def depth(block: Block) -> int:
+    """How many chunks of this size may be in use while another is read."""
+    size, workers = sum(part.nbytes for part in _buffers(block)), threads.workers()
+    return min(max(workers * BYTES_PER_WORKER // max(size, 1), 1), 2 * workers)
+
+
+def overlapped(
+    chunks: Iterable[tuple[Sequence[Task], int]],
+) -> Generator[Iterator[Any], None, None]:
+    """The results of each chunk's tasks, in order, so that sums come out the same to the bit.
+
+    With its tasks, each chunk says how many chunks may be unfinished when the next is asked for.
+    """
+    pending: deque[deque[Future]] = deque()
+    pool = ThreadPoolExecutor(threads.workers(), thread_name_prefix="jaxlogreg")
+
+    def results(futures: deque[Future]) -> Iterator[Any]:
+        while futures:
+            yield futures.popleft().result()
+
+    try:
+        for tasks, most in chunks:
+            pending.append(deque(threads.submit_alone(pool, task) for task in tasks))
+            del tasks  # or they would keep a finished chunk in memory
+            while len(pending) > most:
+                yield results(pending.popleft())
+        while pending:
+            yield results(pending.popleft())
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+class ReuseWatch:
+    """Tells whether an iterator refills the memory of chunks that would still be in use.
+
+    Recent chunks are kept alive, so a new one can share their memory only if it was meant to.
+    """
+
+    def __init__(self) -> None:
+        self._recent: deque[list[Array]] = deque()
+
+    def sees_again(self, block: Block) -> bool:
+        buffers = [part for part in _buffers(block) if isinstance(part, np.ndarray)]
+        reused = any(_overlap(a, b) for old in self._recent for a in old for b in buffers)
+        self._recent.append(buffers)
+        while len(self._recent) > depth(block):
+            self._recent.popleft()
+        return reused
+
+
+def _buffers(block: Block) -> list[Array]:
+    """Those that may be the user's own; labels are always copied as they are encoded."""
+    X = block.X
+    parts = (X.data, X.indices, X.indptr) if issparse(X) else (X,)
+    return [part for part in (*parts, block.weight, block.offset) if part is not None]
+
+
+def _overlap(a: Array, b: Array) -> bool:
+    try:
+        return np.shares_memory(a, b, max_work=1_000)  # type: ignore[arg-type]
+    except np.exceptions.TooHardError:
+        return True

@@ -1,0 +1,80 @@
+"""A sample of rows that go by once, in which every class has its say, however they are sorted.
+
+This is priority sampling with a bar for each class. A row's key is a uniform ticket divided by its
+weight, and the row is kept while that is below the bar, so its chance is min(1, weight * bar).
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from jaxlogreg.data.resident import ResidentRows
+from jaxlogreg.data.sampling import Sample, join
+from jaxlogreg.maths.arrays import Array
+from jaxlogreg.maths.sums import Block
+
+_SLACK = 1.25  # times the size wanted may gather before the bars are lowered
+_DEAD_ENTRIES = 2**22  # rows above their bars are left lying until they hold so many entries
+_SEED = 0x5A3F1E  # unlike the seeds from which users make labels
+
+
+class Reservoir:
+    def __init__(self) -> None:
+        self._rng, self._bars = np.random.default_rng(_SEED), np.zeros(0)
+        self._parts: list[tuple[Block, Array]] = []  # rows, and their keys
+        self._alive = self._stored = 0
+
+    def renumber(self, places: Array, classes: int) -> None:
+        """More classes have turned up, and the old ones are now at these places."""
+        bars, self._bars = self._bars, np.full(classes, np.inf)
+        self._bars[places] = bars
+        for block, _ in self._parts:
+            block.y[:] = places[block.y]
+
+    def offer(self, rows: ResidentRows, size: int) -> None:
+        """Keep copies of some of the rows, so as to hold about `size` of all that were offered."""
+        keys, weight = self._rng.random(rows.n, np.float32), rows.block.weight
+        if weight is not None:
+            keys = np.divide(keys, weight, out=np.full(rows.n, np.inf), where=weight > 0)
+        chosen = np.flatnonzero(keys < float(self._bars.max()))
+        y, keys = rows.block.y[chosen].astype(np.int32), keys[chosen]
+        alive = keys < self._bars[y]
+        self._alive += int(np.count_nonzero(alive))
+        if self._alive > _SLACK * size:
+            self._bars, self._alive = self._lowered(size, (y, keys))
+            alive = keys < self._bars[y]
+        if alive.any():
+            self._parts.append((rows.take(chosen[alive])._replace(y=y[alive]), keys[alive]))
+            self._stored += int(np.count_nonzero(alive))
+        if (self._stored - self._alive) * rows.entries_per_row > _DEAD_ENTRIES:
+            for number, part in enumerate(self._parts):  # one at a time, to save memory
+                self._parts[number] = _below(*part, self._bars)
+            self._parts = [part for part in self._parts if len(part[1])]
+            self._stored = self._alive
+
+    def sample(self, size: int, conform: Callable[[Block], Block]) -> Sample:
+        """About `size` rows, or as many as there are; `conform` makes the parts fit together."""
+        bars = self._lowered(size)[0] if size < self._alive else self._bars
+        block = join([conform(_below(*part, bars)[0]) for part in self._parts])
+        chance = np.minimum(bars[block.y] * (1 if block.weight is None else block.weight), 1)
+        return Sample(block, None if np.isinf(bars).all() else chance)
+
+    def _lowered(self, size: int, *more: tuple[Array, Array]) -> tuple[Array, int]:
+        """Bars that leave about `size` rows, shared equally by the classes that have enough."""
+        pairs = [*((block.y, keys) for block, keys in self._parts), *more]
+        y, keys = map(np.concatenate, zip(*pairs, strict=True))
+        alive = keys < self._bars[y]
+        y, keys, bars = y[alive].astype(np.uint16), keys[alive], self._bars.copy()
+        counts = np.bincount(y, minlength=len(bars))
+        rising = np.sort(counts)
+        shares = (size - np.cumsum(rising) + rising) // np.arange(len(bars), 0, -1)
+        quota = max(shares.max(), 1)
+        keys, ends = keys[np.argsort(y, kind="stable")], np.cumsum(counts)
+        for k in np.flatnonzero(counts > quota):
+            bars[k] = np.partition(keys[ends[k] - counts[k] : ends[k]], quota)[quota]
+        return bars, int(np.minimum(counts, quota).sum())
+
+
+def _below(block: Block, keys: Array, bars: Array) -> tuple[Block, Array]:
+    kept = np.flatnonzero(keys < bars[block.y])
+    return (block, keys) if len(kept) == len(keys) else (block.select(kept), keys[kept])

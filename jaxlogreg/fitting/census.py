@@ -1,0 +1,133 @@
+"""What is known of a data set's parts, chunks or processes, and of the whole that they make."""
+
+from numbers import Real
+from typing import Any, NamedTuple
+from zlib import crc32
+
+import numpy as np
+
+from jaxlogreg.data.layout import Layout
+from jaxlogreg.data.resident import class_totals
+from jaxlogreg.data.rows import Rows
+from jaxlogreg.fitting import labels
+from jaxlogreg.fitting.features import Names, listed
+from jaxlogreg.fitting.problem import Problem
+from jaxlogreg.maths.arrays import Array
+from jaxlogreg.maths.sums import Block
+
+
+class Form(NamedTuple):
+    """What every part must have."""
+
+    width: int
+    weighted: bool
+    offsets: int  # for each row
+
+    @classmethod
+    def of(cls, block: Block) -> "Form":
+        offsets = 0 if block.offset is None else block.offset[0].size
+        return cls(block.X.shape[1], block.weight is not None, offsets)
+
+    def require_width(self, width: int, source: str) -> None:
+        if width != self.width:
+            raise ValueError(f"X has {width} columns, but {source} has {self.width}.")
+
+    def require_same(self, other: "Form", source: str) -> None:
+        self.require_width(other.width, source)
+        if other.weighted != self.weighted:
+            has = "has weights, but these rows have none" if self.weighted else "has no weights"
+            raise ValueError(f"{source} {has}. Give weights for all rows, or for none.")
+        if other.offsets != self.offsets:
+            raise ValueError(
+                f"there are {other.offsets} offsets for each row, but {source} has {self.offsets}."
+            )
+
+
+class Census(NamedTuple):
+    """Of at least one row."""
+
+    layout: Layout
+    form: Form
+    classes: Array
+    totals: Array  # the summed weight of each class
+    heaviest: float  # weight
+
+    @classmethod
+    def of(cls, block: Block) -> tuple["Census", Array]:
+        """With the rows' indices in its classes."""
+        classes = labels.find_classes(block.y, block.weight)
+        _check_so_far(classes)
+        y, totals = np.zeros(len(block.y), bool), np.zeros(0)
+        if len(classes):
+            y = labels.encode(block.y, classes) if len(classes) > 1 else y
+            totals = class_totals(block._replace(y=y), max(len(classes), 2))[: len(classes)]
+        heaviest = 1.0 if block.weight is None else float(block.weight.max())
+        return cls(Layout.of(block.X), Form.of(block), classes, totals, heaviest), y
+
+    def followed_by(self, other: "Census") -> "Census":
+        classes = _union(self.classes, other.classes)
+        totals = self.totals_among(classes) + other.totals_among(classes)
+        layout, heaviest = self.layout.followed_by(other.layout), max(self.heaviest, other.heaviest)
+        return Census(layout, self.form, classes, totals, heaviest)
+
+    def places_among(self, classes: Array) -> Array:
+        """The index of each of its classes among more."""
+        if len(self.classes) in (0, len(classes)):
+            return np.arange(len(self.classes))
+        return labels.encode(self.classes, classes).astype(np.intp)
+
+    def totals_among(self, classes: Array) -> Array:
+        totals = np.zeros(len(classes))
+        totals[self.places_among(classes)] = self.totals
+        return totals
+
+    def check(self) -> None:
+        """Refuse what no further part can mend."""
+        if not (count := len(self.classes)):
+            raise ValueError("The weight is zero for every row.")
+        labels.check_classes(self.classes)
+        if self.form.offsets not in (0, wanted := 1 if count == 2 else count):
+            raise ValueError(
+                f"y has {count} classes, so each row's offset must hold {wanted} "
+                f"number{'s' * (wanted > 1)}, not {self.form.offsets}."
+            )
+
+    def weighing(self, class_weight: Any) -> tuple[Array, float]:
+        """Each class's factor on its rows' weights, or None; and the unit that it divides by."""
+        if class_weight is None and not self.form.weighted:
+            return None, 1.0
+        by_class = np.ones(len(self.classes))
+        if class_weight is not None:
+            by_class = labels.class_weights(class_weight, self.classes, self.totals)
+        unit = self.heaviest * float(by_class.max())
+        return by_class / unit, unit
+
+    def problem(self, rows: Rows, names: Names, unit: float) -> Problem:
+        return Problem(rows, self.classes, names, self.form.offsets > 0, self.form.weighted, unit)
+
+
+def label_keys(classes: Array) -> Array:
+    """A uint32 for each label, the same whichever dtype and company it comes in."""
+    texts = (
+        repr(label + 0.0) if isinstance(label, Real) else str(label) for label in classes.tolist()
+    )
+    return np.array([crc32(text.encode(errors="replace")) for text in texts], np.uint32)
+
+
+def _union(old: Array, new: Array) -> Array:
+    if not (len(old) and len(new)):
+        return old if len(old) else new
+    if old.dtype == new.dtype and np.array_equal(old, new):
+        return old
+    kinds = {"f" if each.dtype.kind in "biuf" else each.dtype.kind for each in (old, new)}
+    if len(kinds - {"O"}) > 1:  # NumPy would turn numbers into text
+        raise ValueError(f"y has labels such as {listed(new[:3])} beside {listed(old[:3])}.")
+    classes = labels.find_classes(np.concatenate([old, new]))
+    _check_so_far(classes)
+    return classes
+
+
+def _check_so_far(classes: Array) -> None:
+    """A continuous target is refused before its values fill the memory."""
+    if len(classes) > 2:
+        labels.check_classes(classes)
