@@ -1,0 +1,106 @@
+"""Where a new file has the columns of a fitted model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from jaxlogreg.quoting import counted, quoted
+from jaxlogreg.tables.encoding import Encoding, name_of
+from jaxlogreg.tables.levels import Category
+from jaxlogreg.tables.names import Names
+from jaxlogreg.tables.source import Table
+from jaxlogreg.tables.target import Target
+
+
+@dataclass(frozen=True, kw_only=True)
+class Choices:
+    """What the user asked for, and what the model needs. Columns are as they were typed."""
+
+    labelled: bool = False  # whether the target is read
+    guessed: bool = False  # whether the encoding is that of `plain_encoding`
+    target: str | None = None
+    weight: str | None = None
+    offset: str | None = None
+    ignore: Sequence[str] = ()
+    keep: Sequence[str] = ()
+
+
+class Binding(NamedTuple):
+    table: Table
+    numbers: list[int]
+    categories: list[int]
+    target: int | None
+    extras: dict[str, int]
+    kept: list[int]
+
+
+def plain_encoding(
+    names: Sequence[Any] | None, terms: int, classes: Sequence[Any], first_index: int | None
+) -> Encoding:
+    """For a model fitted in Python, whose columns are numbers. `first_index` is a LIBSVM file's."""
+    numeric = all(type(label) in (int, float) for label in classes)
+    texts = (label.decode() if isinstance(label, bytes) else str(label) for label in classes)
+    target = Target(Category("", tuple(texts), numeric), tuple(range(len(classes))))
+    if first_index is not None:
+        return Encoding(indices=((first_index, first_index + terms - 1),), target=target)
+    if names is None or list(names) == list(range(terms)):
+        columns = tuple(f"column{j + 1}" for j in range(terms))
+        return Encoding(columns=columns, target=target, width=terms)
+    return Encoding(columns=tuple(map(str, names)), target=target)
+
+
+def bind(table: Table, encoding: Encoding, choices: Choices) -> Binding:
+    own = Names(table)
+    given = {"target": choices.target, "weight": choices.weight, "offset": choices.offset}
+    roles = {role: own.choose_one(name, f"--{role}") for role, name in given.items() if name}
+    kept, aside = own.choose(choices.keep), {*roles.values(), *own.choose(choices.ignore)}
+    wanted = list(map(name_of, encoding.columns))
+    if encoding.width is None:
+        names = own
+    elif choices.guessed:
+        names = _by_order(table, wanted, aside | table.unnamed, kept)
+    else:
+        names = _by_position(table, encoding)
+    columns = names.require(wanted)
+
+    if encoding.offset and "offset" not in roles:
+        roles["offset"] = names.require([encoding.offset])[0]
+    if choices.labelled and encoding.weight and (j := names.find(encoding.weight)) is not None:
+        roles.setdefault("weight", j)
+    target = roles.pop("target", None)
+    if choices.labelled and target is None:
+        spare = set(range(len(table.names))) - {*columns} - aside - table.unnamed
+        if choices.guessed and len(spare) != 1:
+            raise ValueError("The model does not name its target: give the column with --target.")
+        target = spare.pop() if choices.guessed else names.require([encoding.target.labels.name])[0]
+    pairs = list(zip(columns, encoding.columns, strict=True))
+    numbers = [j for j, column in pairs if isinstance(column, str)]
+    categories = [j for j, column in pairs if not isinstance(column, str)]
+    return Binding(table, numbers, categories, target if choices.labelled else None, roles, kept)
+
+
+def _by_position(table: Table, encoding: Encoding) -> Names:
+    """The file is laid out as the fit's was, with or without the target."""
+    names = [f"column{j + 1}" for j in range(encoding.width or 0)]
+    if len(table.names) == len(names) - 1:
+        names.remove(encoding.target.labels.name)
+    if len(table.names) != len(names):
+        raise ValueError(
+            f"{quoted(table.path, 200)} has {counted(len(table.names), 'column')}. The model's "
+            f"go by position, so it needs {len(names)}, or {len(names) - 1} without the target."
+        )
+    return Names(table, names)
+
+
+def _by_order(table: Table, wanted: list[str], aside: set[int], kept: list[int]) -> Names:
+    """The columns that are not set aside are the model's, in order."""
+    rest = [j for j in range(len(table.names)) if j not in aside]
+    if len(rest) > len(wanted):
+        rest = [j for j in rest if j not in kept]
+    if len(rest) != len(wanted):
+        raise ValueError(
+            f"{quoted(table.path, 200)} has {counted(len(rest), 'column')}, and the model has "
+            f"{len(wanted)}, with no names. Set any others aside with --target or --ignore."
+        )
+    names = dict(zip(rest, wanted, strict=True))
+    return Names(table, [names.get(j, "") for j in range(len(table.names))])

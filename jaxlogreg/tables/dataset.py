@@ -1,0 +1,114 @@
+"""What the files came to: encoded rows for a fit, and an account of what was left out."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from scipy.sparse import issparse, vstack
+
+from jaxlogreg.quoting import listed
+from jaxlogreg.tables.encoding import Encoding
+from jaxlogreg.tables.spool import Piece, Spool
+
+MAX_COEFFICIENTS = 200_000_000
+MEMORY = 600 * 10**6
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """What the user asked for. Columns are names, positions or ranges, as they were typed."""
+
+    target: str | None = None
+    features: Sequence[str] = ()
+    ignore: Sequence[str] = ()
+    categorical: Sequence[str] = ()
+    base: Sequence[str] = ()  # each "column=level"
+    weight: str | None = None
+    offset: str | None = None
+    positive: str | None = None
+    any_label: bool = False
+    memory: int = MEMORY  # bytes of rows; more are streamed from a temporary file
+
+
+@dataclass
+class Account:
+    rows_read: int = 0
+    rows: int = 0  # of those, how many are used
+    rows_above: int = 0  # titles and the like
+    missing: Counter[str] = field(default_factory=Counter)  # rows, by column
+    left_out: dict[str, str] = field(default_factory=dict)  # columns, with the reason
+    respelled: dict[str, list[tuple[str, str]]] = field(default_factory=dict)
+    unseen: dict[str, Counter[str]] = field(default_factory=dict)  # rows, by column and level
+
+    def usable(self, absent: np.ndarray, names: Sequence[str]) -> np.ndarray:
+        """Count the missing cells of each column, and return the rows that have none."""
+        if not absent.any():
+            return np.ones(len(absent), bool)
+        counts = absent.sum(0)
+        self.missing.update({names[j]: int(counts[j]) for j in np.flatnonzero(counts).tolist()})
+        return np.count_nonzero(absent, axis=1) == 0
+
+    def require_rows(self, paths: Sequence[Any]) -> None:
+        files = listed(list(map(str, paths)), 3)
+        if not self.rows_read:
+            raise ValueError(f"There are no rows of data in {files}.")
+        if not self.rows:
+            worst = [name for name, _ in self.missing.most_common()]
+            cause = f"lacks a value in one of {listed(worst)}" if worst else "has a weight of 0"
+            raise ValueError(f"No row of {files} can be used: each {cause}.")
+
+
+class Batch(NamedTuple):
+    X: Any
+    y: np.ndarray  # indices into the classes
+    weight: np.ndarray | None = None
+    offset: np.ndarray | None = None
+
+
+@dataclass
+class Dataset:
+    encoding: Encoding
+    classes: np.ndarray
+    account: Account
+    terms: int
+    size: int  # of X, in bytes
+    spool: Spool
+    encode: Callable[[Piece], Batch]
+
+    def __post_init__(self) -> None:
+        logits = len(self.classes) if len(self.classes) > 2 else 1
+        if logits * self.terms > MAX_COEFFICIENTS:
+            raise ValueError(
+                f"{len(self.classes):,} classes and {self.terms:,} terms make more coefficients "
+                f"than the limit, {MAX_COEFFICIENTS:,}."
+            )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.spool.clear()
+
+    @property
+    def is_large(self) -> bool:
+        return self.spool.on_disk or self.size > self.spool.budget
+
+    def batches(self) -> Iterator[Batch]:
+        return map(self.encode, self.spool)
+
+    def whole(self) -> Batch:
+        """All rows at once. It can be called only once, as it takes the spool's memory."""
+        parts: list[Batch] = []
+        X, start = None, 0
+        for batch in map(self.encode, self.spool.drain()):
+            if not issparse(batch.X):
+                if X is None:  # in the order of the pieces, which makes copying them quick
+                    X = np.empty_like(batch.X, shape=(self.account.rows, self.terms), subok=False)
+                X[start : (start := start + len(batch.y))] = batch.X
+                batch = batch._replace(X=None)
+            parts.append(batch)
+        blocks, *others = zip(*parts, strict=True)
+        joined: Any = (None if part[0] is None else np.concatenate(part) for part in others)
+        return Batch(vstack(blocks, "csr") if X is None else X, *joined)

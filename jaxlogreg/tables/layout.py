@@ -1,0 +1,143 @@
+"""Where the table lies in a text file, judged from its first rows: delimiter, title, header."""
+
+import csv
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
+from typing import NamedTuple
+
+from jaxlogreg.quoting import counted, quoted
+from jaxlogreg.tables.source import Dialect
+from jaxlogreg.tables.spelling import Spelling, decimal_mark, is_numeral, plain
+
+# In order of preference: decimal commas make a file of semicolons look like one of commas.
+_DELIMITERS = "\t;|, "
+_ROWS_ABOVE = 50  # the most that may stand above the header
+_JUDGED_COLUMNS = 200  # enough to tell a header from data
+
+Row = list[str]
+
+
+class Layout(NamedTuple):
+    delimiter: str
+    width: int
+    header: Row | None
+    start: int  # the number of rows before the data, blank ones included
+    skipped: int  # rows above the table that hold something
+    mark: str
+
+
+def split(lines: Iterable[str], delimiter: str, *, strict: bool = False) -> Iterator[Row]:
+    csv.field_size_limit(2**31 - 1)
+    if delimiter == " ":
+        lines = (line.strip() + "\n" for line in lines)
+    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
+
+
+def is_blank(row: Row) -> bool:
+    return not "".join(row).strip()
+
+
+def find_layout(lines: list[str], dialect: Dialect, names: Collection[str]) -> Layout:
+    """`names` are columns that the caller expects. A row that holds one is the header."""
+    delimiter = dialect.delimiter or max(_DELIMITERS, key=lambda one: _agreement(lines, one))
+    rows = {n: row for n, row in enumerate(split(lines, delimiter)) if not is_blank(row)}
+    if not rows:
+        raise ValueError("it holds no values.")
+    width = _usual_width(rows.values())
+    at = None if dialect.header is False else _header_row(rows, width, dialect, names)
+    if at is None:
+        start = next(n for n, row in rows.items() if not _is_title(row, width) or n == max(rows))
+    else:
+        start = at + 1
+        data = [row for n, row in rows.items() if n > at] or [rows[at]]
+        width = _usual_width(data)
+        rows[at] = _aligned(rows[at], data, width, at)
+    cells = (cell for n, row in rows.items() if n >= start for cell in row)
+    return Layout(
+        delimiter,
+        width,
+        None if at is None else rows[at],
+        start,
+        skipped=sum(n < start and n != at for n in rows),
+        mark=dialect.decimal or decimal_mark(cells, delimiter),
+    )
+
+
+def _usual_width(rows: Iterable[Row]) -> int:
+    """Of widths that are equally common, that of the later rows: titles come first."""
+    return Counter(map(len, reversed(list(rows)))).most_common(1)[0][0]
+
+
+def _agreement(lines: list[str], delimiter: str) -> float:
+    """The share of rows that the delimiter cuts into the same number of cells."""
+    if not any(delimiter in line for line in lines):
+        return 0
+    rows = [row for row in split(lines, delimiter) if not is_blank(row)]
+    if not rows or (width := _usual_width(rows)) == 1:
+        return 0
+    share = sum(len(row) == width for row in rows) / len(rows)
+    if delimiter == " ":  # the last resort, since words have spaces between them too
+        return 1e-9 if share > 0.9 and any(map(is_numeral, rows[-1])) else -1
+    return share
+
+
+def _is_title(row: Row, width: int) -> bool:
+    """A row of another shape that holds numbers is damaged data, and must not be skipped."""
+    filled = [cell for cell in row if cell.strip()]
+    short = len(row) != width or (len(filled) == 1 and width > 2 and bool(row[0].strip()))
+    return short and not is_numeral(filled[0]) and len(filled) < max(width - 1, 2)
+
+
+def _header_row(
+    rows: dict[int, Row], width: int, dialect: Dialect, names: Collection[str]
+) -> int | None:
+    top = [n for n in rows if n <= _ROWS_ABOVE] or list(rows)[:1]
+    wanted = {plain(name).casefold() for name in names if not is_numeral(name)}
+    for n in top if wanted else ():
+        filled = [plain(cell).casefold() for cell in rows[n] if cell.strip()]
+        if not wanted.isdisjoint(filled) and len(filled) >= min(width, 2):
+            return n
+    top = [n for n in top if not _is_title(rows[n], width)] or top[:1]
+    below = [row for n, row in rows.items() if n > top[0] and len(row) == width]
+    numeric = [
+        j
+        for j in range(min(width, _JUDGED_COLUMNS))
+        if _mostly_numbers([row[j] for row in below[:_ROWS_ABOVE]], dialect.spelling)
+    ]
+    wordy = []
+    for n in top:
+        cells = [rows[n][j] for j in numeric if j < len(rows[n])]
+        if not any(map(dialect.spelling.key, cells)) or _mostly_numbers(cells, dialect.spelling):
+            break
+        wordy.append(n)
+    if wordy:  # of several rows of words, such as groups, names and units, the fullest
+        return max(wordy, key=lambda n: sum(bool(cell.strip()) for cell in rows[n]))
+    first = rows[top[0]]
+    counts = width > 3 and first in ([str(j + base) for j in range(width)] for base in (0, 1))
+    unique = not numeric and not any(
+        a == b for row in below for a, b in zip(first, row, strict=False)
+    )
+    return top[0] if dialect.header or counts or (unique and below) else None
+
+
+def _mostly_numbers(cells: list[str], spelling: Spelling) -> bool:
+    present = [cell for cell in cells if spelling.key(cell) is not None]
+    return 2 * sum(map(is_numeral, present)) >= len(present) > 0
+
+
+def _aligned(header: Row, data: list[Row], width: int, at: int) -> Row:
+    """The header, with one name for each cell of a row."""
+    if len(header) > width and is_blank(header[width:]):
+        return header[:width]
+    if len(header) < width and all(is_blank(row[len(header) :]) for row in data):
+        return header + [""] * (width - len(header))
+    firsts = [row[0] for row in data]
+    if len(header) == width - 1 > 1 and len(set(firsts)) == len(firsts) > 20:
+        return ["", *header]  # R's write.table gives no name to its column of row names
+    if len(header) != width:
+        raise ValueError(
+            f"the header in row {at + 1}, which starts {quoted(header[0])}, has "
+            f"{counted(len(header), 'name')}, but the rows below have {counted(width, 'cell')}. "
+            "Is there a delimiter or a decimal comma inside a value that has no quotes?"
+        )
+    return header

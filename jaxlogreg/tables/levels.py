@@ -1,0 +1,128 @@
+"""The levels of a category: how they are gathered from files, and how cells are matched to them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxlogreg.quoting import quoted
+from jaxlogreg.tables.source import Chunk, Table
+from jaxlogreg.tables.spelling import Spelling, code, tidy
+
+MAX_LEVELS = 2_000_000
+
+
+@dataclass(frozen=True)
+class Category:
+    """A column's levels, of which None is the missing value."""
+
+    name: str
+    levels: tuple[str | None, ...]
+    numeric: bool = False  # whether levels are matched as numbers, so that 2.0 is 2
+
+    def key(self, text: str | None, spelling: Spelling, mark: str = ".") -> str | None:
+        if text is None or (key := spelling.key(text)) is None:
+            return None
+        return spelling.key(code(text, mark) or key) if self.numeric else key
+
+    def index(self, spelling: Spelling) -> dict[str | None, int]:
+        return {self.key(level, spelling): k for k, level in enumerate(self.levels)}
+
+
+class Levels(NamedTuple):
+    category: Category
+    counts: np.ndarray
+    of_spelling: np.ndarray  # each spelling's level; -1 for one that no kept row has
+    respelled: list[tuple[str, str]]  # spellings that were merged, each with its level
+
+
+class Vocabulary:
+    """The distinct spellings in one column, numbered as they come. Number 0 is the empty cell."""
+
+    def __init__(self, name: str, spelling: Spelling) -> None:
+        self.name, self._spelling = name, spelling
+        self._numbers = {"": 0}
+        self._counts = np.zeros(1, np.int64)
+        self._is_missing = np.ones(1, bool)
+        self._codes: list[str | None] | None = [None]  # until a spelling is not a number
+        self._origins: list[tuple[int, Table, int, np.ndarray]] = []
+
+    def add(self, chunk: Chunk, column: int) -> np.ndarray:
+        """The number of each row's spelling."""
+        texts, numbers, known = chunk.texts(column), self._numbers, len(self._numbers)
+        found = [numbers.setdefault(text, len(numbers)) for text in texts.spellings]
+        if len(numbers) > MAX_LEVELS:
+            raise ValueError(
+                f"{quoted(chunk.table.path, 200)}: column {quoted(self.name)} has over "
+                f"{MAX_LEVELS:,} levels, which is the limit. Leave it out with --ignore."
+            )
+        if new := [k for k, number in enumerate(found) if number >= known]:
+            first = np.unique(texts.of_row, return_index=True)[1]
+            self._origins.append((known, chunk.table, column, chunk.start + first[new]))
+            self._describe([texts.spellings[k] for k in new], chunk.table.mark)
+        return np.array(found, np.int32)[texts.of_row]
+
+    def is_missing(self, numbers: np.ndarray) -> np.ndarray:
+        return self._is_missing[numbers]
+
+    def count(self, numbers: np.ndarray) -> None:
+        self._counts += np.bincount(numbers, minlength=len(self._counts))
+
+    def count_empty(self, rows: int) -> None:
+        self._counts[0] += rows
+
+    def forget_counts(self) -> None:
+        self._counts[:] = 0
+
+    def distinct(self) -> tuple[int, int]:
+        """How many spellings have been counted, and in how many rows, leaving out missing ones."""
+        counts = self._counts[~self._is_missing]
+        return int(np.count_nonzero(counts)), int(counts.sum())
+
+    def present(self) -> dict[str, int]:
+        counts = (self._counts * ~self._is_missing).tolist()
+        return {text: count for text, count in zip(self._numbers, counts, strict=True) if count}
+
+    def first_cell(self, number: int) -> tuple[str, str]:
+        """Where a spelling first stands, and the spelling."""
+        known, table, column, rows = next(o for o in reversed(self._origins) if o[0] <= number)
+        return table.cell(int(rows[number - known]), column), list(self._numbers)[number]
+
+    def number_of(self, text: str) -> int:
+        return self._numbers[text]
+
+    def levels(self) -> Levels:
+        """In sorted order, the missing level last, each under its commonest spelling."""
+        numeric = self._codes is not None
+        texts: Sequence[str | None] = self._codes or list(self._numbers)
+        groups: dict[str | None, list[int]] = {}
+        for number in np.argsort(-self._counts, kind="stable")[: np.count_nonzero(self._counts)]:
+            key = None if self._is_missing[number] else self._spelling.key(texts[number] or "")
+            groups.setdefault(key, []).append(number)
+        keys: list[str | None] = []
+        keys += sorted(filter(None, groups), key=Decimal if numeric else None)
+        keys += [None] * (None in groups)
+        of_spelling, shown, respelled = np.full(len(texts), -1, np.int32), [], []
+        for k, key in enumerate(keys):
+            of_spelling[groups[key]] = k
+            spellings = [tidy(texts[number] or "") for number in groups[key]]
+            shown.append(key and spellings[0])
+            respelled += [(text, spellings[0]) for text in spellings if key and text != shown[-1]]
+        used = of_spelling >= 0
+        counts = np.bincount(of_spelling[used], self._counts[used]).astype(np.int64)
+        return Levels(Category(self.name, tuple(shown), numeric), counts, of_spelling, respelled)
+
+    def _describe(self, new: list[str], mark: str) -> None:
+        missing = [self._spelling.key(text) is None for text in new]
+        for k, text in enumerate(new):
+            if self._codes is None:
+                break
+            self._codes.append(None if missing[k] else code(text, mark))
+            if (number := self._codes[-1]) is not None:
+                missing[k] = self._spelling.key(number) is None
+            elif not missing[k]:
+                self._codes = None
+        self._is_missing = np.append(self._is_missing, missing)
+        self._counts = np.append(self._counts, np.zeros(len(new), np.int64))

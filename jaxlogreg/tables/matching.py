@@ -1,0 +1,141 @@
+"""New files, read for a model that has been fitted: their columns and levels are matched to its."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxlogreg.quoting import listed, quoted
+from jaxlogreg.tables.binding import Binding, Choices, bind
+from jaxlogreg.tables.dataset import Account
+from jaxlogreg.tables.design import Design
+from jaxlogreg.tables.encoding import Encoding, name_of
+from jaxlogreg.tables.files import labels_file, open_table
+from jaxlogreg.tables.levels import Category
+from jaxlogreg.tables.libsvm import LibsvmTable, complete_rows, select
+from jaxlogreg.tables.numbers import read_extras, read_numbers
+from jaxlogreg.tables.source import Chunk, Dialect, Texts
+from jaxlogreg.tables.spelling import tidy
+
+_UNSEEN_NAMED = 1_000  # for each column; the rest are only counted
+
+
+class Matched(NamedTuple):
+    """All but `usable` and `kept` are of the usable rows only."""
+
+    usable: np.ndarray
+    X: Any
+    y: np.ndarray | None
+    extras: dict[str, np.ndarray]
+    kept: list[Texts]
+
+
+class Matcher:
+    """Iterate over it once, for the files' rows in order; `account` then tells what was met."""
+
+    def __init__(
+        self, paths: Sequence[Path], dialect: Dialect, encoding: Encoding, choices: Choices
+    ) -> None:
+        self.account, self._encoding, self._choices = Account(), encoding, choices
+        self._spelling = dialect.spelling
+        self._indices = [
+            (category, category.index(self._spelling))
+            for category in (encoding.target.labels, *encoding.categories)
+        ]
+        self._sparse: list[LibsvmTable] = []
+        self.bindings: list[Binding] = []
+        if encoding.indices is not None:
+            if choices.keep:
+                raise ValueError("--keep is for tables; a LIBSVM file has no such columns.")
+            self._sparse = [LibsvmTable(path, dialect) for path in paths]
+            return
+        if labels := labels_file(paths, choices.target):
+            choices = replace(choices, target="-1")
+        expected = [*map(name_of, encoding.columns), *filter(None, [choices.target])]
+        for path in paths:
+            table = open_table(path, dialect, expected, labels)
+            self.bindings.append(bind(table, encoding, choices))
+            self.account.rows_above += table.skipped
+
+    def __iter__(self) -> Iterator[Matched]:
+        for matched in self._libsvm() if self._sparse else self._tables():
+            self.account.rows_read += len(matched.usable)
+            self.account.rows += int(matched.usable.sum())
+            yield matched
+
+    def _tables(self) -> Iterator[Matched]:
+        design, account, numeric = Design(self._encoding), self.account, self._encoding.numbers
+        for binding in self.bindings:
+            for chunk in binding.table.chunks():
+                numbers = read_numbers(chunk, binding.numbers)
+                extras = read_extras(chunk, binding.extras)
+                usable = account.usable(np.isnan(numbers), numeric)
+                for role, j in binding.extras.items():
+                    absent = np.isnan(extras[role])[:, None]
+                    usable &= account.usable(absent, [chunk.table.names[j]])
+                y = self._classes(chunk, binding.target, usable)
+                levels = [
+                    self._levels(chunk, j, usable, *known)
+                    for j, known in zip(binding.categories, self._indices[1:], strict=True)
+                ]
+                X = design.matrix(np.asarray(numbers if usable.all() else numbers[usable]), levels)
+                extras = {role: values[usable] for role, values in extras.items()}
+                yield Matched(usable, X, y, extras, [chunk.texts(j) for j in binding.kept])
+
+    def _libsvm(self) -> Iterator[Matched]:
+        wanted = self._encoding.libsvm_indices()
+        for table in self._sparse:
+            for chunk, X in table.blocks():
+                usable = complete_rows(X, self.account)
+                y = self._classes(chunk, 0 if self._choices.labelled else None, usable)
+                X = X if usable.all() else X[usable]
+                X, unseen = select(X.data, X.indices, X.indptr, wanted)
+                if self._choices.guessed and wanted[0] == 1 and 0 in unseen:
+                    raise ValueError(f"{quoted(table.path, 200)} has index 0: add --zero-based.")
+                indices, counts = np.unique(unseen, return_counts=True)
+                self._count_unseen("index", dict(zip(map(str, indices), counts, strict=True)))
+                yield Matched(usable, X, y, {}, [])
+
+    def _classes(self, chunk: Chunk, column: int | None, usable: np.ndarray) -> np.ndarray | None:
+        """Rows that have no label are struck from `usable`."""
+        if column is None:
+            return None
+        (labels, index), texts = self._indices[0], chunk.texts(column)
+        keys = [labels.key(text, self._spelling, chunk.table.mark) for text in texts.spellings]
+        for k, key in enumerate(keys):
+            if key is not None and key not in index:
+                raise ValueError(
+                    f"{chunk.cell(texts.first_row(k), column)}: the label "
+                    f"{quoted(texts.spellings[k].strip())} is none of the model's, which are "
+                    f"{listed(labels.levels)}."
+                )
+        class_of = self._encoding.target.class_of
+        y = np.array([-1 if key is None else class_of[index[key]] for key in keys])[texts.of_row]
+        usable &= self.account.usable(y[:, None] < 0, [chunk.table.names[column]])
+        return y[usable]
+
+    def _levels(
+        self,
+        chunk: Chunk,
+        column: int,
+        usable: np.ndarray,
+        category: Category,
+        index: dict[str | None, int],
+    ) -> np.ndarray:
+        texts, mark = chunk.texts(column), chunk.table.mark
+        keys = [category.key(text, self._spelling, mark) for text in texts.spellings]
+        level = np.array([index.get(key, -1) for key in keys], np.int32)
+        counts = np.bincount(texts.of_row[usable], minlength=len(keys))
+        unseen: Counter[str] = Counter()
+        for k in np.flatnonzero((level < 0) & (counts > 0)):
+            unseen[tidy(texts.spellings[k]) if keys[k] else "(missing)"] += counts[k]
+        self._count_unseen(category.name, unseen)
+        return level[texts.of_row[usable]]
+
+    def _count_unseen(self, name: str, counts: dict[str, int]) -> None:
+        for level, count in counts.items():
+            unseen = self.account.unseen.setdefault(name, Counter())
+            unseen[level if level in unseen or len(unseen) < _UNSEEN_NAMED else ""] += int(count)

@@ -1,0 +1,147 @@
+"""One pass over the files of a fit, which parses them, finds their encoding and keeps the rows."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from jaxlogreg.quoting import listed
+from jaxlogreg.tables import libsvm
+from jaxlogreg.tables.dataset import Account, Batch, Dataset, Request
+from jaxlogreg.tables.design import Design
+from jaxlogreg.tables.encoding import Encoding
+from jaxlogreg.tables.features import Features
+from jaxlogreg.tables.files import format_of, labels_file, open_table
+from jaxlogreg.tables.levels import Vocabulary
+from jaxlogreg.tables.numbers import read_extras, read_numbers
+from jaxlogreg.tables.roles import positions_in, roles_in
+from jaxlogreg.tables.source import Chunk, Dialect, Table
+from jaxlogreg.tables.spool import Piece, Spool
+from jaxlogreg.tables.target import check_so_far, find_target
+
+
+def read_dataset(
+    paths: Sequence[Path],
+    dialect: Dialect,
+    request: Request,
+    progress: Callable[[int], object] = int,
+) -> Dataset:
+    """`progress` is told the number of rows read so far. Close the result with `with`."""
+    with ExitStack() as on_failure:
+        on_failure.callback((spool := Spool(request.memory)).clear)
+        if format_of(paths[0], dialect) == "libsvm":
+            dataset = libsvm.read_dataset(paths, dialect, request, spool, progress)
+        else:
+            dataset = _read_tables(paths, dialect, request, spool, progress)
+        on_failure.pop_all()
+    return dataset
+
+
+def _read_tables(
+    paths: Sequence[Path],
+    dialect: Dialect,
+    request: Request,
+    spool: Spool,
+    progress: Callable[[int], object],
+) -> Dataset:
+    if labels := labels_file(paths, request.target):
+        request = replace(request, target="-1")
+    expected = [request.target] if request.target not in (None, "first", "last") else []
+    tables = [open_table(path, dialect, [*filter(None, expected)], labels) for path in paths]
+    scan = _Scan(tables[0], request, spool)
+    wanted = [scan.roles.target, *scan.roles.features, *scan.roles.extras.values()]
+    positions = [positions_in(table, tables[0], wanted) for table in tables]
+    for table, at in zip(tables, positions, strict=True):
+        scan.account.rows_above += table.skipped
+        for chunk in table.chunks():
+            scan.add(chunk, at)
+            progress(scan.account.rows_read)
+    scan.account.require_rows(paths)
+    return scan.finish()
+
+
+class _Scan:
+    def __init__(self, first: Table, request: Request, spool: Spool) -> None:
+        self._first, self._request, self._spool = first, request, spool
+        self.roles, self.account = roles_in(first, request), Account()
+        self._features = Features(first, self.roles, self.account)
+        self._labels = Vocabulary(first.names[self.roles.target], first.spelling)
+        self._dtype = np.dtype(np.float32)  # until a file has wider numbers
+
+    def add(self, chunk: Chunk, at: Mapping[int, int]) -> None:
+        roles, features, names = self.roles, self._features, self._first.names
+        if (new := features.decide(chunk, at)) and self.account.rows_read:
+            self._start_again([names[j] for j in new])
+        labels = self._labels.add(chunk, at[roles.target])
+        numbers = read_numbers(chunk, [at[j] for j in features.numbers])
+        extras = read_extras(chunk, {role: at[j] for role, j in roles.extras.items()})
+        spellings = {j: words.add(chunk, at[j]) for j, words in features.categories.items()}
+
+        keep = filled = ~chunk.blank()
+        for absent, columns in (
+            (self._labels.is_missing(labels)[:, None], [roles.target]),
+            (np.isnan(numbers), features.numbers),
+            *((np.isnan(extras[role])[:, None], [j]) for role, j in roles.extras.items()),
+        ):
+            keep = keep & self.account.usable(absent & filled[:, None], [names[j] for j in columns])
+        if "weight" in extras:
+            keep &= extras["weight"] > 0
+        piece: Piece = {"labels": labels, "numbers": numbers}
+        for part in (extras, spellings):
+            piece.update(part.items())
+        if not keep.all():
+            piece = {key: array[keep] for key, array in piece.items()}
+
+        self._labels.count(piece["labels"])
+        for j, vocabulary in features.categories.items():
+            vocabulary.count(piece[j])
+        self.account.rows_read += int(filled.sum())
+        self.account.rows += int(keep.sum())
+        self._dtype = np.result_type(self._dtype, numbers.dtype)
+        if keep.any():
+            self._spool.append(piece)
+        check_so_far(self._labels)
+        features.drop_identifiers()
+
+    def finish(self) -> Dataset:
+        first, request, account = self._first, self._request, self.account
+        target, classes, class_of = find_target(
+            self._labels, first.spelling, request.positive, request.any_label
+        )
+        columns, level_of = self._features.finish()
+        if not columns:
+            reasons = [f"{name}: {reason}" for name, reason in account.left_out.items()]
+            raise ValueError(
+                "There is no column to fit on." + bool(reasons) * f" Left out: {listed(reasons)}."
+            )
+        extras = {role: first.names[j] for role, j in self.roles.extras.items()}
+        if "offset" in extras and len(classes) > 2:
+            raise ValueError(f"--offset is for two classes, and the target has {len(classes)}.")
+        encoding = Encoding(
+            columns=columns,
+            target=target,
+            weight=extras.get("weight"),
+            offset=extras.get("offset"),
+            width=None if first.has_header else len(first.names),
+            spelling=first.spelling,
+        )
+        design, dtype = Design(encoding), self._dtype
+
+        def encode(piece: Piece) -> Batch:
+            empty = np.zeros(len(piece["labels"]), np.int32)  # before a column's first value
+            levels = [level[piece.get(j, empty)] for j, level in level_of.items()]
+            X = design.matrix(np.asarray(piece["numbers"], dtype), levels)
+            return Batch(X, class_of[piece["labels"]], piece.get("weight"), piece.get("offset"))
+
+        size = account.rows * design.row_bytes * dtype.itemsize // 8
+        return Dataset(encoding, classes, account, design.terms, size, self._spool, encode)
+
+    def _start_again(self, names: list[str]) -> None:
+        """Columns have shown their first numbers, so every row until now lacked them."""
+        self.account.missing.update(dict.fromkeys(names, self.account.rows_read))
+        self.account.rows = 0
+        self._spool.clear()
+        for vocabulary in (self._labels, *self._features.categories.values()):
+            vocabulary.forget_counts()

@@ -1,0 +1,110 @@
+"""What the text of one cell means: a missing value, a number, or a level.
+
+Saved encodings match levels by `Spelling.key` and `code`, so what those two treat as the same
+must never change within a version of the encoding.
+"""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from decimal import Decimal
+from functools import cached_property
+from math import nan
+
+MISSING = ("", "NA", "N/A", "#N/A", "<NA>", "NaN", "null", "?", "(missing)")
+_AS_NUMBERS = {".": nan, "none": nan, "false": 0.0, "true": 1.0}  # among words these are levels
+
+# A file's decimal mark is "." or ",", or one of these when its first rows do not show it.
+USUAL, DOUBTFUL = "", "?"  # 1.234 is a fraction; it could as well be a thousand and more
+
+_PLAIN = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d{1,4})?|[+-]?inf(inity)?", re.A | re.I)
+_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([.,' ])\d{3}(?:\1\d{3})*(?:(?!\1)([.,])\d*)?", re.A)
+_OTHER_MARK = {".": ",", ",": "."}
+_PUNCTUATION = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014\u2212", "''\"\"---", "\0\ufeff")
+
+
+def tidy(text: str) -> str:
+    """As it is shown: accents composed, and no spaces but single ones between words."""
+    return " ".join(unicodedata.normalize("NFC", text).split())
+
+
+def plain(text: str) -> str:
+    """Without what a word processor or another keyboard adds: curly quotes, wide letters."""
+    if not text.isascii() or "\0" in text:
+        text = unicodedata.normalize("NFKC", text).translate(_PUNCTUATION)
+    return " ".join(text.split())
+
+
+@dataclass(frozen=True)
+class Spelling:
+    missing: tuple[str, ...] = MISSING
+    keep_case: bool = False
+
+    def key(self, text: str) -> str | None:
+        """The same for two spellings of one level, and None for a missing value."""
+        text = plain(text)
+        if (folded := text.casefold()) in self._missing:
+            return None
+        return text if self.keep_case else folded
+
+    def number(self, text: str, mark: str) -> float | None:
+        """NaN for a missing value, and None for text that is not certainly one number."""
+        text = plain(text).casefold()
+        if text in self._missing:
+            return nan
+        digits = _with_point(text, mark)
+        return _AS_NUMBERS.get(text) if digits is None else float(digits)
+
+    @cached_property
+    def missing_numbers(self) -> list[float]:
+        """Codes such as -999 that stand for a missing value, however a file writes them."""
+        return [float(text) for text in self._missing if _with_point(text, ".") == text]
+
+    @cached_property
+    def _missing(self) -> frozenset[str]:
+        return frozenset(plain(text).casefold() for text in self.missing)
+
+
+def code(text: str, mark: str) -> str | None:
+    """A number's one spelling as a level, with every digit kept: 7, 07 and 7.0 are all "7"."""
+    digits = _with_point(plain(text), mark)
+    if digits is None or not (value := Decimal(digits)).is_finite():
+        return None
+    digits = f"{value:f}" if value else "0"
+    return digits.rstrip("0").rstrip(".") if "." in digits else digits
+
+
+def is_numeral(text: str) -> bool:
+    """Whether the text is a number under either decimal mark."""
+    text = plain(text)
+    return bool(_PLAIN.fullmatch(text) or _GROUPED.fullmatch(text))
+
+
+def decimal_mark(cells: Iterable[str], delimiter: str) -> str:
+    """The mark that most of the numbers which can be read one way only agree on."""
+    votes: Counter[str] = Counter()
+    doubtful = False
+    for text in {plain(cell) for cell in cells if "." in cell or "," in cell}:
+        possible = [mark for mark in ".," if _with_point(text, mark) is not None]
+        votes.update(possible if len(possible) == 1 else [])
+        doubtful |= len(possible) == 2
+    if votes:
+        return "," if votes[","] > votes["."] else "."
+    # Semicolons are what a spreadsheet writes where the comma is the decimal mark.
+    return DOUBTFUL if doubtful and delimiter == ";" else USUAL
+
+
+def _with_point(text: str, mark: str) -> str | None:
+    """The number as Python writes it, if there is just one that `mark` allows."""
+    if mark not in _OTHER_MARK:
+        point, comma = _with_point(text, "."), _with_point(text, ",")
+        if point and comma and point != comma:
+            return point if mark == USUAL and "," not in text else None
+        return point or comma
+    if _OTHER_MARK[mark] not in text and _PLAIN.fullmatch(text):
+        return text.replace(",", ".")
+    if (grouped := _GROUPED.fullmatch(text)) and grouped[1] != mark and grouped[2] in (mark, None):
+        return text.replace(grouped[1], "").replace(",", ".")
+    return None

@@ -1,0 +1,119 @@
+"""From the labels in the target column to classes. A stray label never becomes a class."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from jaxlogreg.quoting import counted, listed, quoted
+from jaxlogreg.tables.kinds import kind_of
+from jaxlogreg.tables.levels import Category, Levels, Vocabulary
+from jaxlogreg.tables.spelling import Spelling, is_numeral, plain
+
+MAX_LABELS = 50_000
+_SYNONYMS = [{"yes", "y", "true", "t", "1"}, {"no", "n", "false", "f", "0"}]
+_REMEDY = "Mend it, name it with --missing, or add --any-label if it is a class."
+
+
+@dataclass(frozen=True)
+class Target:
+    labels: Category
+    class_of: tuple[int, ...]  # each label's index in the model's classes
+
+
+def check_so_far(vocabulary: Vocabulary) -> None:
+    """Refuse a continuous target or an identifier before the rest of a large file is read."""
+    distinct, rows = vocabulary.distinct()
+    if distinct > MAX_LABELS or (distinct > 1_000 and 2 * distinct > rows):
+        _refuse_continuous(vocabulary.levels())
+
+
+def find_target(
+    vocabulary: Vocabulary, spelling: Spelling, positive: str | None, any_label: bool
+) -> tuple[Target, np.ndarray, np.ndarray]:
+    """The target, the model's classes, and the class of each spelling."""
+    levels = vocabulary.levels()
+    category, labels = levels.category, _labels(levels)
+    if len(labels) < 2:
+        raise ValueError(
+            f"The target {quoted(category.name)} has only one class, {listed(labels)}, in the "
+            "rows that can be used; a fit needs two."
+        )
+    _refuse_continuous(levels)
+    if not any_label:
+        _refuse_strays(vocabulary, levels)
+    values: list[Any] = labels
+    if category.numeric:
+        values = list(map(float if any("." in label for label in labels) else int, labels))
+    class_of = np.arange(len(labels))
+    if positive is not None:
+        if (chosen := category.index(spelling).get(category.key(positive, spelling))) is None:
+            raise ValueError(
+                f"--positive is {quoted(positive)}, but the target's labels are {listed(labels)}."
+            )
+        class_of = (class_of == chosen).astype(int)
+        two = len(labels) == 2
+        values = (
+            [values[1 - chosen], values[chosen]]
+            if two
+            else [f"not {labels[chosen]}", labels[chosen]]
+        )
+    # Labels are in order whatever their case. NumPy's own text arrays are searched as if sorted.
+    classes = np.array(values, object if isinstance(values[0], str) else None)
+    return Target(category, tuple(class_of.tolist())), classes, class_of[levels.of_spelling]
+
+
+def _labels(levels: Levels) -> list[str]:
+    return [label for label in levels.category.levels if label is not None]
+
+
+def _refuse_continuous(levels: Levels) -> None:
+    labels, name = _labels(levels), quoted(levels.category.name)
+    fractions = [label for label in labels if levels.category.numeric and "." in label]
+    if len(labels) > 2 and len(fractions) > 1:
+        raise ValueError(
+            f"The target {name} looks continuous, with values such as {listed(fractions[:3])}. "
+            "Logistic regression needs class labels."
+        )
+    if len(labels) > MAX_LABELS:
+        raise ValueError(
+            f"The target {name} has over {MAX_LABELS:,} labels, which is the limit. Is it an "
+            "identifier, or continuous?"
+        )
+
+
+def _refuse_strays(vocabulary: Vocabulary, levels: Levels) -> None:
+    labels, counts, rows = _labels(levels), levels.counts, int(levels.counts.sum())
+
+    def stray(k: int, cause: str) -> ValueError:
+        cell, text = vocabulary.first_cell(int(np.argmax(levels.of_spelling == k)))
+        return ValueError(f"{cell}: the label {quoted(text.strip())} {cause}. {_REMEDY}")
+
+    alone = int(np.sum(counts == 1))
+    if len(labels) > 10 and (alone > 5 or 2 * len(labels) > rows):
+        raise ValueError(
+            f"The target {quoted(levels.category.name)} looks continuous, or like an identifier: "
+            f"{len(labels):,} values in {counted(rows, 'row')}. If they are classes, add "
+            "--any-label."
+        )
+    commonest = np.argsort(-counts, kind="stable").tolist()
+    seen: dict[str, int] = {}
+    truth = all(any(label.casefold() in words for words in _SYNONYMS) for label in labels)
+    for k in commonest if not levels.category.numeric else ():
+        bare = plain(labels[k]).strip(".,;:!'\"").replace(" ", "")
+        if truth and len(labels) > 2:
+            bare = str(bare.casefold() in _SYNONYMS[0])
+        if (twin := seen.setdefault(bare, k)) != k:
+            raise stray(k, f"looks like another spelling of {quoted(labels[twin])}")
+    if len(labels) == 2:
+        return
+    words = [k for k in commonest if not is_numeral(labels[k])]
+    if 0 < len(words) < len(labels) and kind_of(vocabulary.present()) == "number":
+        raise stray(words[0], "is text among numbers")
+    # A class is stray if it is alone, or if it has a few rows and every other has far more.
+    rare = [k for k in commonest[2:] if counts[k] <= max(1, min(5, rows // 200))]
+    if rare and rows >= 10:
+        least = counts[commonest[-len(rare) - 1]]
+        if counts[rare[-1]] == 1 or least >= 10 * counts[rare[0]]:
+            usual = listed([labels[k] for k in commonest[: -len(rare)]], 4)
+            raise stray(rare[-1], f"stands in {counted(counts[rare[-1]], 'row')}, beside {usual}")
