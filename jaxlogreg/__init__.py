@@ -15,6 +15,8 @@ _HOMES = {
     "checker.report": "GradientReport",
     "fitting.fit": "fit",
     "fitting.model": "Model load",
+    "fitting.summary": "Summary",
+    "fitting.metrics": "Metrics",
     "fitting.warnings": "FitWarning ConvergenceWarning SeparationWarning",
 }
 _MODULES = {name: module for module, names in _HOMES.items() for name in names.split()}

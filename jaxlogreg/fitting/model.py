@@ -2,20 +2,22 @@
 
 import os
 from dataclasses import dataclass, field
-from typing import Any
-
-import numpy as np
+from typing import TYPE_CHECKING, Any
 
 from jaxlogreg.fitting import saved
 from jaxlogreg.fitting.features import Names
-from jaxlogreg.fitting.inputs import require_number
+from jaxlogreg.fitting.inputs import require_same_index
+from jaxlogreg.fitting.logits import decisions, log_probabilities, probabilities
 from jaxlogreg.fitting.prediction import logits_for
 from jaxlogreg.fitting.problem import Problem
-from jaxlogreg.maths import binary, softmax
+from jaxlogreg.fitting.summary import Summary
 from jaxlogreg.maths.arrays import Array
 from jaxlogreg.maths.sums import Params
 from jaxlogreg.objective.objective import Objective
 from jaxlogreg.solvers.driver import History, Outcome, Status
+
+if TYPE_CHECKING:
+    from jaxlogreg.fitting.metrics import Metrics
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -52,24 +54,53 @@ class Model:
 
     def predict_proba(self, X: Any, *, offset: Any = None) -> Array:
         """Each class's probability, shape (n, K), in the order of `classes`."""
-        logits = self.logits(X, offset=offset)
-        if logits.ndim == 1:
-            return np.stack(binary.probabilities(logits), axis=1)
-        return softmax.probabilities(logits.T).T
+        return probabilities(self.logits(X, offset=offset))
+
+    def predict_log_proba(self, X: Any, *, offset: Any = None) -> Array:
+        """The logarithms of `predict_proba`, finite even where a probability underflows."""
+        return log_probabilities(self.logits(X, offset=offset))
 
     def predict(self, X: Any, *, offset: Any = None, threshold: float = 0.5) -> Array:
         """The likeliest label; of two, the second only where its probability is > threshold."""
-        if (threshold := require_number("threshold", threshold)) > 1:
-            raise ValueError(f"threshold is a probability, so it cannot be {threshold}.")
-        if threshold != 0.5 and len(self.classes) > 2:
-            raise ValueError(
-                f"A threshold is for two classes, and this model has {len(self.classes)}."
-            )
+        return self.classes[decisions(self.logits(X, offset=offset), threshold)]
+
+    def evaluate(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        sample_weight: Any = None,
+        offset: Any = None,
+        threshold: float = 0.5,
+        bins: int = 10,
+    ) -> "Metrics":
+        """Log loss, accuracy, ROC AUC and calibration on labelled rows."""
+        from jaxlogreg.fitting.metrics import metrics_of  # it loads scikit-learn
+
+        require_same_index(X=X, y=y, sample_weight=sample_weight)
         logits = self.logits(X, offset=offset)
-        if logits.ndim == 2:
-            return self.classes[logits.argmax(1)]
-        with np.errstate(divide="ignore"):
-            return self.classes[(logits > binary.logit(np.float64(threshold))).astype(np.intp)]
+        return metrics_of(
+            logits, y, self.classes, sample_weight=sample_weight, threshold=threshold, bins=bins
+        )
+
+    def summary(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        sample_weight: Any = None,
+        offset: Any = None,
+        robust: bool = False,
+        level: float = 0.95,
+    ) -> Summary:
+        """Standard errors, p-values and intervals, given the data or the batches of the fit.
+
+        Weights count as frequencies. `robust` gives the sandwich (HC0) errors, which hold even if
+        the model is wrong; `level` is that of the confidence intervals.
+        """
+        from jaxlogreg.fitting.summarise import summarise  # it calls `fit`, which needs `Model`
+
+        return summarise(self, X, y, sample_weight, offset, robust=robust, level=level)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one file of plain arrays and JSON, which `load` opens in any later release."""

@@ -1,0 +1,62 @@
+"""What follows from logits of shape (n,) or (n, K): probabilities, decisions and losses."""
+
+from typing import Any
+
+import numpy as np
+from scipy.special import log_expit, log_softmax
+
+from jaxlogreg.fitting import labels
+from jaxlogreg.fitting.features import listed
+from jaxlogreg.fitting.inputs import per_row, read_numbers, require_number
+from jaxlogreg.maths import binary, softmax
+from jaxlogreg.maths.arrays import Array
+
+
+def probabilities(logits: Array) -> Array:
+    """Shape (n, K), also for two classes."""
+    if logits.ndim == 1:
+        return np.stack(binary.probabilities(logits), axis=1)
+    return softmax.probabilities(logits.T).T
+
+
+def log_probabilities(logits: Array) -> Array:
+    """Their logarithms, which stay finite where a probability underflows."""
+    if logits.ndim == 1:
+        return log_expit(np.stack([-logits, logits], axis=1))
+    return log_softmax(logits, axis=1) if len(logits) else logits
+
+
+def decisions(logits: Array, threshold: float = 0.5) -> Array:
+    """The likeliest class's index; of two, 1 only where its probability is > threshold."""
+    if (threshold := require_number("threshold", threshold)) > 1:
+        raise ValueError(f"threshold is a probability, so it cannot be {threshold}.")
+    if threshold == 0.5:
+        return logits.argmax(1) if logits.ndim == 2 else (logits > 0).astype(np.intp)
+    if logits.ndim == 2:
+        raise ValueError(f"A threshold is for two classes, and this model has {logits.shape[1]}.")
+    with np.errstate(divide="ignore"):
+        return (logits > binary.logit(np.float64(threshold))).astype(np.intp)
+
+
+def losses_and_residuals(logits: Array, index: Array) -> tuple[Array, Array]:
+    """Each row's negative log-likelihood, and p - y with rows on the last axis."""
+    return (binary if logits.ndim == 1 else softmax).loss_and_residual(logits.T, index)
+
+
+def labelled(y: Any, sample_weight: Any, n: int, classes: Array) -> tuple[Array, Array]:
+    """The index in a model's `classes` of each of n labels, and the rows' weights."""
+    if not n:
+        raise ValueError("X has no rows.")
+    y, weight = per_row("y", y, (n,)), read_numbers("sample_weight", sample_weight, (n,), least=0)
+    if weight is not None and not weight.any():
+        raise ValueError("sample_weight is zero for every row.")
+    known, found = (
+        {label: k for k, label in enumerate(classes.tolist())},
+        labels.find_classes(y, weight),
+    )
+    if unknown := [label for label in found.tolist() if label not in known]:
+        raise ValueError(
+            f"y holds {listed(unknown)}, but the model's classes are {listed(classes)}."
+        )
+    places = np.array([known[label] for label in found.tolist()], np.intp)
+    return places[labels.encode(y, found).astype(np.intp)], weight

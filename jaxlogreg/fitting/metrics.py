@@ -1,0 +1,113 @@
+"""How good a model's probabilities and decisions are on labelled rows."""
+
+from dataclasses import dataclass
+from math import nan
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.metrics import roc_auc_score
+
+from jaxlogreg.fitting.display import aligned, number, printable
+from jaxlogreg.fitting.inputs import require_integer
+from jaxlogreg.fitting.logits import decisions, labelled, log_probabilities, losses_and_residuals
+from jaxlogreg.maths import binary
+from jaxlogreg.maths.arrays import Array
+
+_MOST_SHOWN = 10  # classes, for the confusion matrix
+
+
+class Calibration(NamedTuple):
+    """Rows in bins of equal width by predicted probability; empty bins are left out."""
+
+    predicted: Array  # the mean probability
+    observed: Array  # the share of rows in which the event occurred
+    weight: Array
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class Metrics:
+    """What `Model.evaluate` returns. It prints as a table.
+
+    With three or more classes, `roc_auc` is the mean of each class against the rest, and
+    `calibration` is that of the likeliest class.
+    """
+
+    classes: Array
+    threshold: float
+    log_loss: float
+    accuracy: float
+    roc_auc: float  # NaN if the rows hold one class only
+    brier: float
+    calibration: Calibration
+    confusion: Array  # weights, by true class and then by predicted class
+
+    @property
+    def calibration_error(self) -> float:
+        """The weighted mean distance between a bin's predicted and observed shares."""
+        predicted, observed, weight = self.calibration
+        return float(np.average(np.abs(predicted - observed), weights=weight))
+
+    def __repr__(self) -> str:
+        figures = {
+            "log loss": self.log_loss,
+            "accuracy" + f" at {self.threshold:g}" * (self.threshold != 0.5): self.accuracy,
+            "ROC AUC": self.roc_auc,
+            "Brier score": self.brier,
+            "calibration error": self.calibration_error,
+        }
+        lines = aligned([(name, number(value, ".4f")) for name, value in figures.items()])
+        if len(names := [*map(printable, self.classes)]) <= _MOST_SHOWN:
+            counts = [[f"{count:,.10g}" for count in row] for row in self.confusion]
+            rows = [[f"true {name}", *row] for name, row in zip(names, counts, strict=True)]
+            lines += ["", *aligned([["predicted", *names], *rows])]
+        return "\n".join(lines)
+
+
+def metrics_of(
+    logits: Array,
+    y: Any,
+    classes: Array,
+    *,
+    sample_weight: Any = None,
+    threshold: float = 0.5,
+    bins: int = 10,
+) -> Metrics:
+    """Judge logits of shape (n,) or (n, K) against the user's labels."""
+    count, bins = len(classes), require_integer("bins", bins, least=1)
+    index, weight = labelled(y, sample_weight, len(logits), classes)
+    if weight is not None:
+        logits, index, weight = (part[weight > 0] for part in (logits, index, weight))
+    decided = decisions(logits, threshold)
+    confusion = np.bincount(index * count + decided, weight, count**2).reshape(count, count)
+    losses, residuals = losses_and_residuals(logits, index)
+    if count == 2:
+        chance, occurred = binary.probabilities(logits)[1], index
+        ranked, squares = [(index, logits)], residuals**2
+    else:
+        scores = log_probabilities(logits)
+        chance, occurred = np.exp(scores.max(1)), decided == index
+        ranked = [(index == k, scores[:, k]) for k in np.unique(index)]
+        squares = (residuals**2).sum(0)
+    return Metrics(
+        classes=classes,
+        threshold=threshold,
+        log_loss=float(np.average(losses, weights=weight)),
+        accuracy=float(confusion.trace() / confusion.sum()),
+        roc_auc=float(np.mean([roc_auc_score(*pair, sample_weight=weight) for pair in ranked]))
+        if np.ptp(index)
+        else nan,
+        brier=float(np.average(squares, weights=weight)),
+        calibration=_calibration(chance, occurred, weight, bins),
+        confusion=confusion,
+    )
+
+
+def _calibration(chance: Array, occurred: Array, weight: Array, bins: int) -> Calibration:
+    """The bins of scikit-learn's `calibration_curve`, which takes no weights."""
+    place = np.searchsorted(np.linspace(0, 1, bins + 1)[1:-1], chance)
+    weight = np.ones(len(chance)) if weight is None else weight
+    predicted, observed, total = (np.bincount(place, weight * v) for v in (chance, occurred, 1))
+    filled = total > 0
+    return Calibration(
+        predicted[filled] / total[filled], observed[filled] / total[filled], total[filled]
+    )
