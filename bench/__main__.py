@@ -18,6 +18,10 @@ _OTHERS = {
     "details": "small data, new shapes, one pass, an SGD epoch, and memory",
     "solvers": "GD, SGD, Adam, L-BFGS and the default: gap against passes and seconds",
     "checker": "the gradient checker's verdicts on planted errors",
+    "gpu": "the pass, the fit and SGD against their peers on a card; without one, at a tiny size",
+    "stream": "data larger than memory",
+    "model": "cross-validation, summaries and prediction",
+    "cli": "the command line, as whole processes",
 }
 
 
@@ -38,7 +42,9 @@ def main() -> None:
         default=[],
         help="a folder to search for real data; may be repeated",
     )
-    parser.add_argument("--only", help="race only on problems whose name contains this")
+    parser.add_argument(
+        "--only", help="run only the races, or cases of gpu, whose name contains this"
+    )
     parser.add_argument("--limit", type=float, default=60, help="seconds that a peer may take")
     parser.add_argument("--json", type=Path, help="write the races' results here")
     options = parser.parse_args()
@@ -49,7 +55,9 @@ def main() -> None:
     results = {}
     for suite in options.suites or ["dense", "details"]:
         if suite in _OTHERS:
-            import_module(f"bench.{suite}").main([])
+            import_module(f"bench.{suite}").main(
+                [options.only] if options.only and suite == "gpu" else []
+            )
             continue
         chosen = {
             name: make for name, make in _RACES[suite].items() if (options.only or "") in name

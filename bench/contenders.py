@@ -72,14 +72,14 @@ def skglm() -> Solve:
     return solve
 
 
-def optax_lbfgs() -> Solve:
+def optax_minimiser() -> Callable[..., Any]:
+    """`optax.lbfgs` over `jax.grad`, wholly compiled; it stops at `tol` or after `steps`."""
     import jax
     import jax.numpy as jnp
-    import numpy as np
     import optax
 
     @partial(jax.jit, static_argnames="classes")
-    def minimise(X: Any, y: Any, l2: Any, tol: Any, classes: int) -> Any:
+    def minimise(X: Any, y: Any, l2: Any, tol: Any, steps: Any, classes: int) -> Any:
         def loss(params: Any) -> Any:
             z = X @ params[0] + params[1]
             each = (
@@ -99,21 +99,29 @@ def optax_lbfgs() -> Solve:
 
         def unfinished(carry: Any) -> Any:
             count, grad = (optax.tree.get(carry[1], name) for name in ("count", "grad"))
-            return (count == 0) | ((count < 100_000) & (optax.tree.norm(grad) > tol))
+            return (count == 0) | ((count < steps) & (optax.tree.norm(grad) > tol))
 
         shape = (classes,) if classes > 2 else ()
         params = jnp.zeros((X.shape[1], *shape), X.dtype), jnp.zeros(shape, X.dtype)
         params, state = jax.lax.while_loop(unfinished, step, (params, optimizer.init(params)))
         return params, optax.tree.get(state, "count")
 
+    optimizer = optax.lbfgs()
+    return minimise
+
+
+def optax_lbfgs() -> Solve:
+    import jax
+    import numpy as np
+
     def solve(problem: Problem, tol: float | None) -> tuple[Any, Any, int]:
         with jax.enable_x64(problem.X.dtype == np.float64):
             (coef, intercept), count = minimise(
-                problem.X, problem.y, problem.l2, tol, int(problem.y.max()) + 1
+                problem.X, problem.y, problem.l2, tol, 100_000, int(problem.y.max()) + 1
             )
             return np.asarray(coef).T, np.asarray(intercept), int(count)
 
-    optimizer = optax.lbfgs()
+    minimise = optax_minimiser()
     return solve
 
 

@@ -32,13 +32,25 @@ def generated(
     rng = np.random.default_rng(seed)
     X = rng.standard_normal((n, d), dtype)
     if correlated:
-        deviations = np.arange(1, d + 1) ** -0.75
-        mixing = deviations[:, None] * np.linalg.qr(rng.standard_normal((d, d)))[0]
-        mixing = (mixing / np.linalg.norm(mixing, axis=0)).astype(dtype)
+        mixing = correlating(d, rng).astype(dtype)
         for start in range(0, n, 50_000):
             X[start : start + 50_000] = X[start : start + 50_000] @ mixing
     logits = X @ rng.standard_normal(d).astype(dtype)
     return with_c(X, (rng.logistic(size=n) < 2 * logits / logits.std() - 0.5).astype(np.int64))
+
+
+def correlating(d: int, rng: np.random.Generator) -> np.ndarray:
+    mixing = np.arange(1, d + 1)[:, None] ** -0.75 * np.linalg.qr(rng.standard_normal((d, d)))[0]
+    return mixing / np.linalg.norm(mixing, axis=0)
+
+
+def class_clouds(d: int, classes: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """The classes' means, and the matrix that mixes their independent columns."""
+    families = np.repeat(rng.standard_normal((classes // 5, d)), 5, 0)
+    means = (3 * families + 2.5 * rng.standard_normal((classes, d))) / np.sqrt(d) + 0.1
+    return means, np.arange(1, d + 1)[:, None] ** -0.5 * np.linalg.qr(rng.standard_normal((d, d)))[
+        0
+    ]
 
 
 def embeddings(n: int, d: int, classes: int) -> Problem:
@@ -48,12 +60,8 @@ def embeddings(n: int, d: int, classes: int) -> Problem:
     """
     rng = np.random.default_rng(0)
     y = rng.integers(classes, size=n)
-    means = (
-        3 * np.repeat(rng.standard_normal((classes // 5, d)), 5, 0)
-        + 2.5 * rng.standard_normal((classes, d))
-    ) / np.sqrt(d)
-    mixing = np.arange(1, d + 1)[:, None] ** -0.5 * np.linalg.qr(rng.standard_normal((d, d)))[0]
-    X = (rng.standard_normal((n, d)) + means[y] + 0.1) @ mixing
+    means, mixing = class_clouds(d, classes, rng)
+    X = (rng.standard_normal((n, d)) + means[y]) @ mixing
     return with_c((X / X.std()).astype(np.float32), y)
 
 

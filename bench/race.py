@@ -18,7 +18,7 @@ from bench.contenders import CONTENDERS, OURS, peers_for
 from bench.measure import Fresh, geometric_mean
 from bench.problems import Maker, Problem
 
-PEER_GAP, _OUR_GAP = 1e-6, 1e-7
+PEER_GAP, OUR_GAP = 1e-6, 1e-7
 _TIGHT = 1e-9  # of the fit from which the outside Newton method goes on to the optimum
 TOLERANCES = 10.0 ** -np.arange(1, 12.5, 0.5)
 _BEHIND, _GRACE = 1.2, 0.5  # a peer may take this many times the fastest, plus seconds
@@ -54,8 +54,8 @@ def run(
         found = _race(problem, peers_for(problem), limit)
         results[name] = {who: result._asdict() for who, result in found.items()}
         ours = found.pop(OURS)
-        if ours.gap > _OUR_GAP:
-            print(f"  jaxlogreg MISSED a gap of {_OUR_GAP}")
+        if ours.gap > OUR_GAP:
+            print(f"  jaxlogreg MISSED a gap of {OUR_GAP}")
         elif found:
             ratios.append(
                 (

@@ -3,6 +3,8 @@ from contextlib import contextmanager
 import jax
 import pytest
 
+from jaxlogreg.data import compiled
+
 jax.config.update("jax_numpy_rank_promotion", "raise")
 
 _compilations = []
@@ -29,3 +31,19 @@ def compiles():
         yield lambda: len(_compilations) - before
 
     return counting
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and jax.default_backend() != "gpu":
+        pytest.skip("needs an NVIDIA card")
+
+
+@pytest.fixture(params=["simulated", pytest.param("card", marks=pytest.mark.gpu)])
+def entries(request, monkeypatch):
+    """How large an X to make for an accelerator. JAX's CPU device stands in for one, or a card."""
+    if request.param == "card":
+        return 12_000_000  # below 1e7, XLA would not use TF32 even if allowed
+    if jax.default_backend() != "cpu":
+        pytest.skip("there is a real one")
+    monkeypatch.setattr(compiled, "HOST", None)
+    return 240_000

@@ -1,16 +1,23 @@
-"""Rows on a JAX device, where a pass is one compiled loop over blocks."""
+"""Rows on one JAX device, where a pass is one compiled loop over blocks.
 
-from collections.abc import Iterator
-from functools import partial
-from typing import Any
+On an accelerator a sample's X stays there too. Its rows are padded, with weight 0, to one of few
+sizes, and its labels, weights and offsets come to the host.
+"""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property, partial
+from typing import Any, Self
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
+from jaxlogreg.data.compiled import compute, fetch, on_accelerator, rounded_up, run
 from jaxlogreg.data.host import host_rows
 from jaxlogreg.data.meter import Meter
 from jaxlogreg.data.resident import ResidentRows
 from jaxlogreg.data.rows import BlockFunction, Cost, Rows
+from jaxlogreg.data.sampling import Lottery, Sample, first_true
 from jaxlogreg.data.shuffling import shuffled_whole, to_device
 from jaxlogreg.maths.arrays import Array
 from jaxlogreg.maths.loops import map_blocks, rows_per_block, sum_blocks
@@ -18,53 +25,115 @@ from jaxlogreg.maths.sums import Block
 
 
 class DeviceRows(ResidentRows):
-    """A JAX array, used where it lies, or a NumPy array, copied to the default device."""
+    """A JAX array, used where it lies, or an array of the host, copied to the default device."""
 
     def __init__(self, block: Block, classes: int = 2, meter: Meter | None = None) -> None:
         super().__init__(block, classes, meter)
-        self._placed = to_device(block)
+        self._X: Array = block.X if isinstance(block.X, jax.Array) else to_device(Block(block.X)).X
+        entries = self._X.values if self.sparse else self._X
+        self.device, self.accelerated = entries.device, on_accelerator(entries)
 
     def sum(self, function: BlockFunction, *args: Any, cost: Cost) -> tuple[Array, ...]:
-        return tuple(np.array(part) for part in self._pass(sum_blocks, function, args, cost))
+        totals = self.start(sum_blocks, function, args, cost)
+        return totals if cost.stays else tuple(map(np.array, fetch(totals)))
 
     def map(self, function: BlockFunction, *args: Any, cost: Cost) -> Array:
-        return np.asarray(self._pass(map_blocks, function, args, cost))
+        values = self.start(map_blocks, function, args, cost)
+        return values if cost.stays else np.asarray(values)
 
-    def take(self, indices: Array) -> Block:
-        if self.in_memory:
-            return self.block.select(indices)
-        # Padding to a power of two keeps the number of compiled gathers small.
-        padded = np.pad(indices, (0, 2 ** len(indices).bit_length() - len(indices)))
-        X = np.asarray(self.meter.run(_gather, self._placed.X, padded))[: len(indices)]
-        return self.block._replace(X=None).select(indices)._replace(X=X)
-
-    def shuffled(self, batch_size: int, rng: np.random.Generator) -> Iterator[tuple[Block, Array]]:
+    def start(self, loop: Any, function: BlockFunction, args: tuple[Any, ...], cost: Cost) -> Any:
+        """Set a pass going, without waiting for it."""
         self.meter.passes += 1
-        yield shuffled_whole(self._placed, self.block, batch_size, rng)
-
-    def nearby(self) -> Rows:
-        if on_accelerator(self._placed.X):  # a sparse matrix's curvature is SciPy's work
-            return self
-        return host_rows(self.on_host(), len(self.class_totals), self.meter)
-
-    def _pass(self, loop: Any, function: BlockFunction, args: tuple[Any, ...], cost: Cost) -> Any:
-        self.meter.passes += 1
-        entries, data = int(self.entries_per_row) + cost.values_per_row, self._placed
+        entries, data = int(self.entries_per_row) + cost.values_per_row, self.placed
         size = rows_per_block(
             entries * (cost.values_per_row if self.sparse else 1), max(cost.least_rows, 16)
         )
         if self.sparse:
-            starts = self.block.X.indptr
-            data = data._replace(
-                X=data.X.holding(
-                    (starts[min(size, self.n) :] - starts[: max(self.n - size, 0) + 1]).max()
-                )
+            data = data._replace(X=data.X.holding(self._most_entries(size)))
+        return run(_pass, data, args, loop=loop, function=function, size=size)
+
+    def take(self, indices: Array) -> Block:
+        if self.sparse:
+            return self.block.select(indices)
+        return fetch(self._gather(indices)).select(slice(len(indices)))
+
+    def pilot(self, size: int, rng: np.random.Generator) -> Sample:
+        return super().pilot(rounded_up(size) if self.accelerated else size, rng)
+
+    def shuffled(self, batch_size: int, rng: np.random.Generator) -> Iterator[tuple[Block, Array]]:
+        self.meter.passes += 1
+        if self.accelerated and not self.sparse:
+            yield self.placed, compute(_permutation, self.placed.y, _seed(rng))
+        else:
+            yield shuffled_whole(self.placed, self.block, batch_size, rng)
+
+    def reweighted(self, weight: Array) -> Self:
+        other = super().reweighted(weight)
+        vars(other).pop("placed", None)
+        return other
+
+    def nearby(self) -> Rows:
+        if self.accelerated:
+            return self
+        return host_rows(self.on_host(), self.classes, self.meter)
+
+    @cached_property
+    def placed(self) -> Block:
+        """The rows as an argument for compiled code."""
+        rest = self.block._replace(X=None)
+        if isinstance(rest.y, np.ndarray) and rest.y.dtype == bool:
+            rest = rest._replace(y=rest.y.view(np.int8))  # which the fused kernel reads as it is
+        with jax.enable_x64(True):
+            rest = jax.device_put(rest, self.device)
+        return rest._replace(X=self._X)
+
+    def _whole(self) -> Block:
+        if self.accelerated:
+            return fetch(self.block._replace(X=None))._replace(
+                X=self.block.X if self.sparse else self._X
             )
-        return self.meter.run(_pass, data, args, loop=loop, function=function, size=size)
+        return self.on_host()
+
+    def _sample(self, indices: Array, chance: Array, scores: Array = None) -> Sample:
+        if self.sparse or not self.accelerated:
+            return super()._sample(indices, chance, scores)
+        X, *rest = self._gather(indices)
+        block, padding = Block(X, *fetch(tuple(rest))), (0, len(X) - len(indices))
+        if len(X) == len(indices):
+            return Sample(block, chance, scores)
+        weight = np.ones(len(X)) if block.weight is None else block.weight.copy()
+        weight[len(indices) :] = 0
+        scores = None if scores is None else np.pad(scores, ((0, 0), padding))
+        return Sample(
+            block._replace(weight=weight), np.pad(chance, padding, constant_values=1), scores
+        )
+
+    def _by_lottery(self, scores: Array, sizes: Sequence[int], rng: np.random.Generator) -> Sample:
+        if not (self.accelerated and isinstance(scores, jax.Array)):
+            return super()._by_lottery(np.asarray(scores), sizes, rng)
+        sizes = tuple(map(rounded_up, sizes))
+        won, facts = compute(_winners, scores, _seed(rng), sizes=sizes)
+        count, bars, finite = fetch(facts)
+        if not finite:
+            self.require_finite()
+        indices, scores = fetch(compute(_listed, won, scores, room=rounded_up(count)))
+        scores = scores[:, :count]
+        return self._sample(indices[:count], Lottery(sizes, rng, bars).chances(scores), scores)
+
+    def _gather(self, indices: Array) -> Block:
+        """Some rows, and the first of them again until the size is a round one."""
+        padded = np.full(rounded_up(len(indices)), indices[0] if len(indices) else 0, np.int64)
+        padded[: len(indices)] = indices
+        return compute(Block.select, self.placed, padded)
+
+    def _most_entries(self, size: int) -> int:
+        """In any block of so many rows, which are counted from the last."""
+        edges = self.block.X.indptr[np.append(np.arange(self.n, 0, -size), 0)]
+        return int(-np.diff(edges).min(initial=0))
 
 
-def on_accelerator(array: Array) -> bool:
-    return isinstance(array, jax.Array) and any(d.platform != "cpu" for d in array.devices())
+def _seed(rng: np.random.Generator) -> Array:
+    return rng.integers(2**32, size=(), dtype=np.uint32)
 
 
 @partial(jax.jit, static_argnames=("loop", "function", "size"))
@@ -74,6 +143,21 @@ def _pass(
     return loop(lambda block: function(block, *args), data, size)
 
 
-@jax.jit
-def _gather(X: Array, indices: Array) -> Array:
-    return X[indices]
+def _permutation(y: Array, seed: Array) -> Array:
+    order = jnp.arange(len(y), dtype=np.int64 if len(y) >= 2**31 else np.int32)
+    keys = jax.random.bits(jax.random.key(seed), order.shape, np.uint32)
+    return jax.lax.sort_key_val(keys, order)[1]
+
+
+def _winners(scores: Array, seed: Array, *, sizes: tuple[int, ...]) -> tuple[Array, Any]:
+    """A `Lottery` over all rows at once: who wins; how many, the bars, and if all is finite."""
+    tickets = 1 - jax.random.uniform(jax.random.key(seed), scores.shape[1:], np.float32)
+    priorities = Lottery.bounded(scores) / tickets
+    bars = jnp.stack([Lottery.bar(*kind) for kind in zip(priorities, sizes, strict=True)])[:, None]
+    won = (priorities > bars).any(0)
+    return won, (won.sum(), bars, jnp.isfinite(scores).all())
+
+
+def _listed(won: Array, scores: Array, *, room: int) -> tuple[Array, Array]:
+    indices = first_true(won, room)
+    return indices, Lottery.bounded(scores[:, indices])

@@ -1,11 +1,9 @@
 """What a fit has spent: reads of the data, and seconds."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from time import perf_counter
-from typing import Any
 
-import jax
+from jaxlogreg.data.compiled import clock, run
 
 
 class Meter:
@@ -13,12 +11,11 @@ class Meter:
 
     def __init__(self) -> None:
         self.passes = 0
-        self._started = perf_counter()
-        self._compiled: dict[Any, Callable[..., Any]] = {}
+        self._started = clock()
 
     @property
     def seconds(self) -> float:
-        return perf_counter() - self._started
+        return clock() - self._started
 
     @contextmanager
     def paused(self) -> Iterator[None]:
@@ -26,14 +23,6 @@ class Meter:
         try:
             yield
         finally:
-            self._started = perf_counter() - seconds
+            self._started = clock() - seconds
 
-    def run(self, jitted: Any, *args: Any, **static: Any) -> Any:
-        """Call a jitted function with float64 enabled, compiling it off the clock."""
-        leaves, structure = jax.tree.flatten(args)
-        key = (jitted, structure, *static.values(), *((a.shape, a.dtype) for a in leaves))
-        with jax.enable_x64(True), jax.numpy_rank_promotion("allow"):
-            if key not in self._compiled:
-                with self.paused():
-                    self._compiled[key] = jitted.lower(*args, **static).compile()
-            return self._compiled[key](*args)
+    run = staticmethod(run)

@@ -1,17 +1,24 @@
-"""Where the rows of a fit or a prediction are read: on a JAX device, or on the host."""
+"""Where the rows of a fit or a prediction are read: on one device, on several, or on the host."""
 
+from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import jax
 import numpy as np
 from scipy.sparse import issparse
 
-from jaxlogreg.data.device import DeviceRows, on_accelerator
+from jaxlogreg.data.compiled import accelerates, fetch, free_bytes, on_accelerator
+from jaxlogreg.data.device import DeviceRows
 from jaxlogreg.data.host import host_rows
 from jaxlogreg.data.resident import ResidentRows
+from jaxlogreg.data.split import SplitRows
+from jaxlogreg.data.transfer import send
+from jaxlogreg.maths.arrays import Array
 from jaxlogreg.maths.sums import Block
 
 _WORTH_A_TRANSFER = 2**25  # bytes; with fewer the host is done before an accelerator has compiled
+_WORTH_A_DEVICE = 2**30  # bytes for each; a smaller share is read before the next device is told to
 _FREE_TO_COPY = 2**26  # bytes; XLA on a CPU needs its own aligned, row-major copy
 _DEVICE_SHARE = 0.8  # of an accelerator's free memory; the rest is for the blocks' temporaries
 
@@ -19,22 +26,83 @@ _DEVICE_SHARE = 0.8  # of an accelerator's free memory; the rest is for the bloc
 def place(
     block: Block, classes: int, *, compiled: bool = False, devices: Any = None
 ) -> ResidentRows:
-    """An accelerator if X is on one, or is large and fits; else the host.
+    """The `devices` asked for; else where X lies; else accelerators, if X is large; else the host.
 
     `compiled` asks for compiled passes even where they save no time, unless that takes a large copy
     or X is sparse, where SciPy is several times faster on a CPU.
     """
-    X, sparse = block.X, issparse(block.X)
-    size = X.data.nbytes + X.indices.nbytes if sparse else X.nbytes
-    if on_accelerator(X) or (
-        compiled and not sparse and (isinstance(X, jax.Array) or size <= _FREE_TO_COPY)
-    ):
+    X, devices = block.X, _chosen(devices)
+    if issparse(X):
+        return _place_sparse(block, classes, devices)
+    if isinstance(X, jax.Array) and (devices is None or set(devices) == X.devices()):
+        if len(X.devices()) > 1:
+            return SplitRows(block, _shards(X), classes)
+        if compiled or on_accelerator(X):
+            return DeviceRows(block, classes)
+    elif devices is None and block.y is not None and X.nbytes >= _WORTH_A_TRANSFER:
+        # A prediction has no y. It is one pass, which the host ends before a transfer would.
+        devices = [device for device in jax.local_devices() if accelerates(device)]
+        devices = devices[: -(-X.nbytes // _WORTH_A_DEVICE)]
+    if devices:
+        return _spread(fetch(block), classes, devices)
+    if compiled and X.nbytes <= _FREE_TO_COPY:
         return DeviceRows(block, classes)
-    if size >= _WORTH_A_TRANSFER and size <= _DEVICE_SHARE * _free_device_bytes():
-        return DeviceRows(block, classes)
-    return host_rows(block if sparse else block._replace(X=np.asarray(X)), classes)
+    return host_rows(fetch(block), classes)
 
 
-def _free_device_bytes() -> int:
-    statistics = jax.local_devices()[0].memory_stats()  # None on a CPU
-    return statistics["bytes_limit"] - statistics["bytes_in_use"] if statistics else 0
+def where_it_lies(block: Block, classes: int) -> ResidentRows:
+    """Rows, such as a sample's, that are not to be moved."""
+    return (DeviceRows if isinstance(block.X, jax.Array) else host_rows)(block, classes)
+
+
+def _chosen(devices: Any) -> list[Any] | None:
+    if devices is None:
+        return None
+    chosen = list(devices) if isinstance(devices, Sequence) else [devices]
+    local = all(
+        isinstance(device, jax.Device) and device.process_index == jax.process_index()
+        for device in chosen
+    )
+    if not (chosen and local and len(set(chosen)) == len(chosen)):
+        raise ValueError(
+            f"devices must be different ones out of jax.local_devices(), not {devices!r}."
+        )
+    return chosen
+
+
+def _place_sparse(block: Block, classes: int, devices: list[Any] | None) -> ResidentRows:
+    block, size = fetch(block), block.X.data.nbytes + block.X.indices.nbytes
+    if devices and len(devices) > 1:
+        raise ValueError(f"A sparse X goes on one device, and devices names {len(devices)}.")
+    device = devices[0] if devices else jax.local_devices()[0]
+    worth = accelerates(device) and block.y is not None and size >= _WORTH_A_TRANSFER
+    if (devices or worth) and size < _room(device):
+        with jax.default_device(device):
+            return DeviceRows(block, classes)
+    return host_rows(block, classes)
+
+
+def _spread(block: Block, classes: int, devices: list[Any]) -> ResidentRows:
+    """An equal share of the rows on each device, or as many as fit."""
+    X, n = block.X, len(block.X)
+    row_bytes = sum(field.nbytes for field in block if field is not None) / max(n, 1)
+    devices, most = devices[: max(n, 1)], int(np.clip(min(map(_room, devices)) / row_bytes, 1, n))
+    edges = np.arange(len(devices) + 1) * min(n, most * len(devices)) // len(devices)
+    held = [send(X[a:b], device) for (a, b), device in zip(pairwise(edges), devices, strict=True)]
+    if len(held[0]) == n:
+        return DeviceRows(block._replace(X=held[0]), classes)
+    return SplitRows(block, held, classes)
+
+
+def _shards(X: Array) -> list[Array]:
+    """One copy of each range of rows, in order."""
+    if not X.is_fully_addressable:
+        raise ValueError("X spans several processes. Give each process its own rows instead.")
+    if X.sharding.shard_shape(X.shape)[1] != X.shape[1]:
+        raise ValueError("X is sharded by columns. Shard it by rows, or put it on one device.")
+    shards = {shard.index[0].start or 0: shard.data for shard in X.addressable_shards}
+    return [shards[start] for start in sorted(shards)]
+
+
+def _room(device: Any) -> float:
+    return _DEVICE_SHARE * free_bytes(device)

@@ -2,12 +2,14 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
+from copy import copy
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from scipy.sparse import csr_array
 
+from jaxlogreg.data.compiled import compute, fetch
 from jaxlogreg.data.meter import Meter
 from jaxlogreg.data.rows import BlockFunction, Cost, NotFiniteError, Rows
 from jaxlogreg.data.sampling import Lottery, Sample, spread_evenly
@@ -19,7 +21,7 @@ _RARE = 0.2
 
 
 class ResidentRows(Rows):
-    """Labels, weights and offsets are NumPy arrays; X is whatever the subclass reads."""
+    """X is whatever the subclass reads; labels, weights and offsets lie with it or on the host."""
 
     def __init__(self, block: Block, classes: int = 2, meter: Meter | None = None) -> None:
         self.block, self.meter = block, meter or Meter()
@@ -39,19 +41,19 @@ class ResidentRows(Rows):
 
     @abstractmethod
     def take(self, indices: Array) -> Block:
-        """A copy of some rows, on the host."""
+        """A copy, on the host, of the rows at some sorted indices."""
 
     def pilot(self, size: int, rng: np.random.Generator) -> Sample:
         if size >= self.n:
-            return Sample(self.on_host(), None)
+            return Sample(self._whole(), None)
         shares = self.class_totals / self.class_totals.sum()
         if self.block.weight is None and shares.min() * len(shares) > _RARE:
             indices = spread_evenly(self.n, size, self._run(), rng)
-            return Sample(self.take(indices), np.full(len(indices), len(indices) / self.n))
-        scores = (1 / shares).astype(np.float32)[self.block.y.astype(np.intp)]
-        if self.block.weight is not None:
-            scores *= self.block.weight
-        return self._by_lottery(scores[None], Lottery([size], rng))
+            return self._sample(indices, np.full(len(indices), len(indices) / self.n))
+        scores = compute(
+            _by_class, self.block.y, self.block.weight, (1 / shares).astype(np.float32)
+        )
+        return self._by_lottery(scores, [size], rng)
 
     def draw(
         self,
@@ -61,7 +63,14 @@ class ResidentRows(Rows):
         *args: Any,
         cost: Cost,
     ) -> Sample:
-        return self._by_lottery(self.map(score, *args, cost=cost), Lottery(sizes, rng))
+        return self._by_lottery(self.map(score, *args, cost=cost._replace(stays=True)), sizes, rng)
+
+    def reweighted(self, weight: Array) -> Self:
+        """The same X, wherever it lies, and the same meter, with other weights."""
+        other = copy(self)
+        other.block = self.block._replace(weight=weight)
+        vars(other).pop("class_totals", None)
+        return other
 
     def require_finite(self) -> None:
         rows = np.flatnonzero(~self.map(_all_finite, np.ones(self.width, np.float32), cost=Cost()))
@@ -72,29 +81,51 @@ class ResidentRows(Rows):
             raise NotFiniteError(int(rows[0]), column, values[column])
 
     def on_host(self) -> Block:
-        return self.block if self.in_memory else self.block._replace(X=np.asarray(self.block.X))
+        return fetch(self.block)
+
+    def _whole(self) -> Block:
+        """All rows, as a sample holds them."""
+        return self.block
 
     def _run(self) -> int:
         """How many neighbouring rows cost no more to fetch than one."""
         return 1
 
-    def _by_lottery(self, scores: Array, lottery: Lottery) -> Sample:
+    def _sample(self, indices: Array, chance: Array, scores: Array = None) -> Sample:
+        return Sample(self.take(indices), chance, scores)
+
+    def _by_lottery(self, scores: Array, sizes: Sequence[int], rng: np.random.Generator) -> Sample:
+        scores, lottery = fetch(scores), Lottery(sizes, rng)
         if not np.isfinite(scores.max()):
             self.require_finite()
-            scores = np.nan_to_num(scores, nan=1e30, posinf=1e30)
+            scores = lottery.bounded(scores)
         winners = lottery.winners(scores, lottery.tickets(self.n))
         scores = scores[:, winners]
-        return Sample(self.take(winners), lottery.chances(scores), scores)
+        return self._sample(winners, lottery.chances(scores), scores)
 
 
 def class_totals(block: Block, classes: int) -> Array:
     """The summed weight of each class."""
     if block.y is None:
         return None
+    if not isinstance(block.y, np.ndarray):
+        return fetch(compute(_totals_by_comparing, block.y, block.weight, classes=classes))
     if block.weight is None and classes == 2:
         positives = np.count_nonzero(block.y)
         return np.array([len(block.y) - positives, positives], np.float64)
     return np.bincount(block.y, block.weight, classes).astype(np.float64)
+
+
+def _totals_by_comparing(y: Array, weight: Array, *, classes: int) -> Array:
+    """A device's `bincount` would add in another order each time, and queue for the few bins."""
+    xp = namespace(y)
+    members = xp.arange(classes, dtype=np.int32)[:, None] == y
+    return xp.where(members, 1 if weight is None else weight, 0).sum(1).astype(float)
+
+
+def _by_class(y: Array, weight: Array, score: Array) -> Array:
+    scores = score[y.astype(np.int32)]
+    return (scores if weight is None else scores * weight).astype(np.float32)[None]
 
 
 def _all_finite(block: Block, ones: Array) -> Array:

@@ -19,6 +19,7 @@ class Cost(NamedTuple):
 
     values_per_row: int = 1  # logits, or the like, held for each row
     least_rows: int = 1  # fewer, and adding up the blocks' results outweighs making them
+    stays: bool = False  # whether the caller can take the result on the device that made it
 
 
 class NotFiniteError(ValueError):
@@ -46,6 +47,8 @@ class Rows(ABC):
     in_memory: bool  # the host's, so that a sample may be all rows at no cost
     class_totals: Array  # the summed weight of each class
     meter: Meter
+    device: Any = None  # the JAX device on which passes run, or the first of them
+    accelerated = False  # whether that is an accelerator
 
     @abstractmethod
     def sum(self, function: BlockFunction, *args: Any, cost: Cost) -> tuple[Array, ...]:

@@ -3,15 +3,20 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from scipy.sparse import issparse, vstack
 
-from jaxlogreg.maths.arrays import Array
+from jaxlogreg.maths.arrays import Array, namespace
 from jaxlogreg.maths.sums import Block
 
 
 class Sample(NamedTuple):
-    """Rows on the host, with the weights that they had, and each one's chance of being drawn."""
+    """Rows with the weights that they had, and each one's chance of being drawn.
+
+    All of it is on the host, except that X may be on an accelerator.
+    """
 
     block: Block
     chance: Array  # None if these are all the rows
@@ -40,9 +45,23 @@ class Lottery:
     row can then never crowd out another. Bars only rise, so rows may be offered in parts.
     """
 
-    def __init__(self, sizes: Sequence[int], rng: np.random.Generator) -> None:
+    def __init__(self, sizes: Sequence[int], rng: np.random.Generator, bars: Array = None) -> None:
         self._sizes, self._rng = sizes, rng
-        self._bars = np.zeros((len(sizes), 1), np.float32)
+        self._bars = np.zeros((len(sizes), 1), np.float32) if bars is None else bars
+
+    @staticmethod
+    def bounded(scores: Array) -> Array:
+        """A score that has overflowed is merely a large one."""
+        return namespace(scores).nan_to_num(scores, nan=1e30, posinf=1e30)
+
+    @staticmethod
+    def bar(priorities: Array, size: int) -> Array:
+        """The priority that about `size` rows exceed."""
+        step = max(size // 1000, 1)  # a quantile needs no more rows above it than this
+        few, rank = priorities[::step], -size // step
+        if len(few) < -rank:
+            return np.float32(0)
+        return (np.partition(few, rank) if namespace(few) is np else jnp.sort(few))[rank]
 
     def tickets(self, n: int) -> Array:
         return 1 - self._rng.random(n, np.float32)
@@ -52,10 +71,7 @@ class Lottery:
         priorities = scores / tickets
         for bar, size, priority in zip(self._bars, self._sizes, priorities, strict=True):
             if np.count_nonzero(priority > bar) > size:
-                step = max(size // 1000, 1)  # a quantile needs no more rows above it than this
-                bar[:] = np.maximum(
-                    bar, np.partition(priority[::step], -size // step)[-size // step]
-                )
+                bar[:] = np.maximum(bar, self.bar(priority, size))
         return np.flatnonzero((priorities > self._bars).any(0))
 
     def chances(self, scores: Array) -> Array:
@@ -63,10 +79,25 @@ class Lottery:
         return np.minimum(ratios.max(0), 1).astype(np.float64)
 
 
+def first_true(mask: Array, room: int) -> Array:
+    """In compiled code, the indices of the first `room` marks; then the mask's length."""
+    indices = jnp.arange(len(mask), dtype=np.int64 if len(mask) >= 2**31 else np.int32)
+    places = jnp.where(mask, jnp.cumsum(mask, dtype=indices.dtype) - 1, room)
+    return jnp.full(room, len(mask), indices.dtype).at[places].set(indices, mode="drop")
+
+
 def join(blocks: Sequence[Block]) -> Block:
-    """The rows of several blocks on the host, one after another."""
+    """The rows of several blocks, one after another, where the first block's lie."""
+    if any(block.weight is not None for block in blocks):
+        blocks = [
+            block._replace(weight=np.ones(len(block.y))) if block.weight is None else block
+            for block in blocks
+        ]
 
     def stacked(parts: Sequence[Array]) -> Array:
+        if isinstance(parts[0], jax.Array):
+            with jax.enable_x64(True):
+                return jnp.concatenate(jax.device_put(parts, parts[0].device))
         return vstack(parts, format="csr") if issparse(parts[0]) else np.concatenate(parts)
 
     return Block(

@@ -1,7 +1,7 @@
 """The user's X as a matrix, without a copy wherever that can be done."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -11,7 +11,9 @@ import numpy as np
 from scipy.sparse import issparse
 
 from jaxlogreg.data.rows import NotFiniteError
+from jaxlogreg.fitting.tensors import from_tensor
 from jaxlogreg.maths.arrays import Array, convert, csr_view
+from jaxlogreg.quoting import listed
 
 Names = tuple[Any, ...] | None
 
@@ -23,7 +25,7 @@ def read_features(X: Any, wanted: Names = None) -> tuple[Array, Names]:
             f"X is a {type(X).__name__}. Give an array, a SciPy sparse matrix, or a frame that has "
             "been collected."
         )
-    names = None
+    X, names = from_tensor(X), None
     if hasattr(X, "columns") and hasattr(X, "dtypes"):
         names = tuple(X.columns)
         if repeated := [name for name, count in Counter(names).items() if count > 1]:
@@ -60,14 +62,6 @@ def naming(names: Names) -> Iterator[None]:
     except NotFiniteError as error:
         column = error.column if names is None else names[error.column]
         raise NotFiniteError(error.row, column, error.value) from None
-
-
-def listed(items: Sequence[Any], most: int = 12) -> str:
-    """Quoted, so that a name cannot pass for part of the message or act on a terminal."""
-    shown = ", ".join(
-        repr(item.item() if isinstance(item, np.generic) else item) for item in items[:most]
-    )
-    return shown + (f" and {len(items) - most} more" if len(items) > most else "")
 
 
 def _from_sparse(X: Any) -> Array:

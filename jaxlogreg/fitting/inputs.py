@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxlogreg.fitting.tensors import from_tensor
 from jaxlogreg.maths.arrays import Array
 
 
@@ -26,7 +27,7 @@ def per_row(name: str, values: Any, shape: tuple[int, ...], dtype: Any = None) -
             f"{name} is masked in row {np.argwhere(values.mask)[0, 0]}. Drop such rows."
         )
     try:
-        array = np.asarray(values, dtype)
+        array = np.asarray(from_tensor(values), dtype)
     except (TypeError, ValueError) as error:
         raise ValueError(
             f"{name} cannot be read as an array of {'numbers' if dtype else 'labels'}: {error}"

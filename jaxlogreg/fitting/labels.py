@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxlogreg.fitting.features import listed
 from jaxlogreg.maths.arrays import Array
+from jaxlogreg.quoting import listed
 
 MAX_CLASSES = 50_000
 

@@ -4,12 +4,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxlogreg.data.compiled import compute
 from jaxlogreg.data.placement import place
 from jaxlogreg.data.resident import class_totals
 from jaxlogreg.data.rows import Rows
 from jaxlogreg.fitting import labels
 from jaxlogreg.fitting.features import Names, read_features
 from jaxlogreg.fitting.inputs import per_row, read_numbers, require_same_index
+from jaxlogreg.fitting.on_device import read_targets
+from jaxlogreg.fitting.tensors import mention_idle_card
 from jaxlogreg.maths.arrays import Array
 from jaxlogreg.maths.sums import Block
 
@@ -37,24 +40,41 @@ def read_problem(
     """Check everything but X's entries, which the first pass checks for free."""
     require_same_index(X=X, y=y, sample_weight=sample_weight, offset=offset)
     X, names = read_features(X)
-    if not (n := X.shape[0]):
+    if not X.shape[0]:
         raise ValueError("X has no rows.")
+    block, classes, totals = read_targets(X, y, sample_weight, offset) or _read_on_host(
+        X, y, sample_weight, offset
+    )
+    by_class, unit = None, 1.0
+    if class_weight is not None:
+        by_class = labels.class_weights(class_weight, classes, totals)
+        totals = totals * by_class
+    if block.weight is not None or by_class is not None:
+        weight, largest = compute(_final_weights, block.y, block.weight, by_class)
+        block, unit = block._replace(weight=weight), float(largest)
+    rows = place(block, len(classes), compiled=compiled, devices=devices)
+    rows.class_totals = totals / unit
+    if not rows.accelerated and devices is None:
+        mention_idle_card(X)
+    has_offset, has_weights = offset is not None, sample_weight is not None
+    return Problem(rows, classes, names, has_offset, has_weights, unit, by_class)
+
+
+def _read_on_host(X: Array, y: Any, weight: Any, offset: Any) -> tuple[Block, Array, Array]:
+    n = X.shape[0]
     y = per_row("y", y, (n,))
-    weight = read_numbers("sample_weight", sample_weight, (n,), least=0)
+    weight = read_numbers("sample_weight", weight, (n,), least=0)
     if weight is not None and not weight.any():
         raise ValueError("sample_weight is zero for every row.")
     classes = labels.find_classes(y, weight)
     labels.check_classes(classes)
     offset = read_numbers("offset", offset, (n,) if len(classes) == 2 else (n, len(classes)))
     block = Block(X, labels.encode(y, classes), weight, offset)
-    by_class = None
-    if class_weight is not None:
-        by_class = labels.class_weights(class_weight, classes, class_totals(block, len(classes)))
-        weight = by_class[block.y.astype(np.intp)] * (1 if weight is None else weight)
-    unit = 1.0 if weight is None else float(weight.max())
-    if weight is not None:  # only their ratios matter, and float32 must be able to hold them
-        block = block._replace(weight=weight / unit)
-    rows = place(block, len(classes), compiled=compiled, devices=devices)
-    return Problem(
-        rows, classes, names, offset is not None, sample_weight is not None, unit, by_class
-    )
+    return block, classes, class_totals(block, len(classes))
+
+
+def _final_weights(y: Array, weight: Array, by_class: Array) -> tuple[Array, Array]:
+    """Only their ratios matter, and float32 must be able to hold them: so the largest is 1."""
+    if by_class is not None:
+        weight = by_class[y.astype(np.int32)] * (1 if weight is None else weight)
+    return weight / weight.max(), weight.max()

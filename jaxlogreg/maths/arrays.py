@@ -88,6 +88,22 @@ def gram(X: Array, weight: Array) -> Array:
     return scaled.T @ scaled  # BLAS sees the symmetry and does half the work
 
 
+def rough_gram(X: Array, weight: Array) -> Array:
+    """sum_i weight_i (x_i, 1) (x_i, 1)^T in TF32, several times faster on a GPU.
+
+    Both factors are the same rounded numbers, so this is the Gram matrix of rows that differ from
+    X's in the fourth digit, and its error is of the second order. Tensor cores round sums down, so
+    those are kept short.
+    """
+    (n, width), size = X.shape, max(1024, 8 << X.shape[1].bit_length())
+    size = min(size, n)
+    scaled = jnp.concatenate([X, jnp.ones((n, 1), X.dtype)], 1) * jnp.sqrt(weight)[:, None]
+    scaled = jnp.pad(scaled, ((0, -n % size), (0, -(width + 1) % 8)))
+    scaled = scaled.reshape(-1, size, scaled.shape[1])
+    parts = jnp.einsum("bij,bik->bjk", scaled, scaled, precision="tensorfloat32")
+    return parts.sum(0)[: width + 1, : width + 1]
+
+
 def entrywise(function: Callable[..., Array], X: Array, *per_column: Array) -> Array:
     """`function` of each entry and of its column's values; it must leave zeros as they are."""
     if isinstance(X, Entries):

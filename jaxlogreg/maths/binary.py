@@ -16,7 +16,19 @@ and either branch is the true function, so its derivatives are right at z = 0 to
 `abs` and `max` are not.
 """
 
-from jaxlogreg.maths.arrays import OUT_OF_REACH, Array, back_project, gram, namespace, per_row
+from typing import Any
+
+import jax
+
+from jaxlogreg.maths.arrays import (
+    OUT_OF_REACH,
+    Array,
+    back_project,
+    gram,
+    namespace,
+    per_row,
+    rough_gram,
+)
 
 
 def _nearer_class(logits: Array) -> tuple[Array, Array, Array]:
@@ -38,11 +50,11 @@ def logit(p: Array) -> Array:
     return namespace(p).log(p / (1 - p))
 
 
-def loss_and_residual(logits: Array, y: Array) -> tuple[Array, Array]:
+def loss_and_residual(logits: Array, y: Array, log1p: Any = None) -> tuple[Array, Array]:
     """The negative log-likelihood of each row, and p - y."""
     nearer, odds, doubt = _nearer_class(logits)
     error = nearer - y
-    return namespace(logits).log1p(odds) + error * logits, error + doubt
+    return (log1p or namespace(logits).log1p)(odds) + error * logits, error + doubt
 
 
 def curvature(logits: Array, y: Array, trace: Array = None) -> Array:
@@ -75,10 +87,12 @@ def residual_change(curvature: Array, logit_change: Array) -> Array:
     return per_row(curvature, logit_change) * logit_change
 
 
-def hessian(curvature: Array, weight: Array, X: Array) -> Array:
-    """sum_i weight_i p_i (1 - p_i) (x_i, 1) (x_i, 1)^T."""
+def hessian(curvature: Array, weight: Array, X: Array, rough: bool = False) -> Array:
+    """sum_i weight_i p_i (1 - p_i) (x_i, 1) (x_i, 1)^T; a `rough` one is good for steering."""
     xp = namespace(curvature)
     h = weight * curvature
+    if rough and isinstance(X, jax.Array):
+        return rough_gram(X, h)
     border = xp.concatenate([back_project(h, X), h.sum()[None]])
     return xp.concatenate([xp.concatenate([gram(X, h), border[:-1, None]], axis=1), border[None]])
 

@@ -44,10 +44,13 @@ def map_blocks(function: Callable[[Block], Array], data: Block, size: int) -> Ar
     """`function` of blocks of `size` rows, joined along the last axis."""
     first, starts = _layout(data, size)
     head = function(data.select(slice(first)))
-    if not len(starts):
-        return head
-    rest = jax.lax.map(lambda start: function(_window(data, start, size)), starts)
-    return jnp.concatenate([head, jnp.moveaxis(rest, 0, -2).reshape(*head.shape[:-1], -1)], -1)
+    whole = jnp.pad(head, [(0, 0)] * (head.ndim - 1) + [(0, len(starts) * size)])
+
+    def fill(whole: Array, start: Array) -> tuple[Array, None]:
+        values = function(_window(data, start, size))
+        return jax.lax.dynamic_update_slice_in_dim(whole, values, start, -1), None
+
+    return jax.lax.scan(fill, whole, starts)[0] if len(starts) else whole
 
 
 def _layout(data: Block, size: int) -> tuple[int, Array]:

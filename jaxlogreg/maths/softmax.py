@@ -66,7 +66,7 @@ def variances(p: Array) -> Array:
     return p * xp.where(p > 0.5, xp.where(p > 0.5, 0, p).sum(0, keepdims=True), 1 - p)
 
 
-def hessian(p: Array, weight: Array, X: Array) -> Array:
+def hessian(p: Array, weight: Array, X: Array, rough: bool = False) -> Array:
     """sum_i weight_i (diag(p_i) - p_i p_i^T) (x) (x_i, 1) (x_i, 1)^T, by pairs of classes."""
     xp, classes = namespace(p), len(p)
     first, second = np.triu_indices(classes)
@@ -74,7 +74,7 @@ def hessian(p: Array, weight: Array, X: Array) -> Array:
 
     def of_pair(pair: Array) -> Array:
         j, k = pair
-        return binary.hessian(xp.where(j == k, variance[j], p[j] * p[k]), weight, X)
+        return binary.hessian(xp.where(j == k, variance[j], p[j] * p[k]), weight, X, rough)
 
     blocks = stack_map(of_pair, xp.stack([first, second], axis=1))
     pair = np.zeros((classes, classes), int)

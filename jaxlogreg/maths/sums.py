@@ -99,7 +99,7 @@ def hessian_product(block: Block, params: Params, v: Params) -> Params:
     )
 
 
-def hessian(block: Block, params: Params, trace: Array = None) -> tuple[Array]:
+def hessian(block: Block, params: Params, trace: Array = None, rough: bool = False) -> tuple[Array]:
     """The summed loss's Hessian; the intercept comes last, in each class."""
     weight = weighted(namespace(params.coef).ones_like(block.y), block)
-    return (family(params).hessian(curvature(params, block, trace), weight, block.X),)
+    return (family(params).hessian(curvature(params, block, trace), weight, block.X, rough),)

@@ -10,21 +10,21 @@ promised there.
 
 from collections.abc import Sequence
 from math import inf
+from typing import Any
 
 import numpy as np
-from scipy.linalg import get_lapack_funcs
 
-from jaxlogreg.data import threads
-from jaxlogreg.data.host import HostRows
-from jaxlogreg.maths import binary, sums
-from jaxlogreg.maths.arrays import Array, back_project, convert, entrywise
+from jaxlogreg.data.compiled import compute, fetch
+from jaxlogreg.data.resident import ResidentRows
+from jaxlogreg.maths import sums
+from jaxlogreg.maths.arrays import Array, back_project, entrywise, namespace, project
 from jaxlogreg.maths.sums import Block, Params
 from jaxlogreg.objective import budget
 from jaxlogreg.objective.curvature import SAFETY, Curvature
 from jaxlogreg.objective.importance import squared_lengths
 from jaxlogreg.objective.objective import Objective, Point, View, pack
+from jaxlogreg.objective.roots import Recipe, inverse_roots
 
-_SHRINKAGE = 1e-5  # of a block towards its diagonal, for what its few rows miss
 _LEAST_VARIANCE = 1e-3  # of the mean, for every row: a column whose rows are all sure may wake up
 _CHANGE = 0.2  # the share of the rows' curvature that must have moved to warrant a refresh
 _BLOCK_DOUBT, _DIAGONAL_DOUBT = 100, 1e6  # the most that each is suspected of overstating
@@ -41,21 +41,14 @@ class BlockCurvature(Curvature):
         self.sample = objective.on(self.drawn.reweighted())
         self._history: list[tuple[float, float]] = []  # F without rounding; the promised decrease
         self._last: Point | None = None
+        self._roots: Any = None
 
     def solve(self, gradient: Array) -> Array:
         gradient = np.atleast_2d(gradient)
-        step = gradient * self._inverse_diagonal
-        heavy = (gradient[:, self._heavy] * self._scales).astype(np.float32)
-
-        def apply(classes: Sequence[int]) -> None:
-            for k in classes:
-                heavy[k] = self._roots[k] @ heavy[k] @ self._roots[k]
-
-        if len(self._roots) == 1:
-            heavy = heavy @ self._roots[0].T @ self._roots[0]
-        else:
-            threads.in_ranges(apply, range(len(heavy)))
-        step[:, self._heavy] = heavy * self._scales
+        step = self._roots.solve(gradient[:, self._heavy] if self._tail else gradient)
+        if self._tail:
+            heavy, step = step, gradient * self._inverse_diagonal
+            step[:, self._heavy] = heavy
         return self.objective.centre(step.reshape(self.objective.shape))
 
     def gap(self, point: Point) -> float:
@@ -81,9 +74,8 @@ class BlockCurvature(Curvature):
         if len(gaps) <= self._wait:
             return
         now = self._row_variances(point.theta)
-        if (np.abs(now - self._variances) @ self._reach).sum() > _CHANGE * (
-            now @ self._reach
-        ).sum():
+        if compute(_moved, now, self._variances, self._reach) > _CHANGE:
+            del now
             self.refresh(point.theta)
         else:
             self._wait *= 1.5
@@ -99,33 +91,26 @@ class BlockCurvature(Curvature):
         self._choose_columns(theta, columns, ridge)
         if not self.version or columns < objective.rows.width:
             self._reach = self._row_sizes(theta)
+        self._variances = self._roots = None  # they can be large
         self._variances = self._row_variances(theta)
-        if not np.isfinite(totals := self._variances.sum(1, dtype=float)).all():
+        if not np.isfinite(totals := fetch(compute(_totals, self._variances))).all():
             objective.require_finite()
-        groups = self._variances if count > 1 else self._variances.mean(0, keepdims=True)
-        tickets = self._rng.random(groups.shape[1], np.float32)
-        self._roots, self._scales = (
-            np.empty((count, columns + 1, columns + 1), np.float32),
-            np.empty((count, columns + 1)),
+        recipe = Recipe(
+            self._heavy[:-1] if self._tail else None,
+            objective.columns.shift[self._heavy[:-1]].astype(objective.dtype),
+            ridge[self._heavy],
+            self._reach,
+            np.float64(self.sample.total_weight),
+            np.float64(objective.fit_intercept),
         )
-
-        def invert(classes: Sequence[int]) -> None:
-            for k in classes:
-                matrix = self._block(groups[k], tickets)
-                known = self._diagonal[k] if count > 1 else self._diagonal.mean(0)
-                missed = np.flatnonzero(matrix.diagonal() < known / 4)  # by the rows drawn
-                matrix[missed, missed] = known[missed]
-                self._roots[k], self._scales[k] = _inverse_root(
-                    matrix, ridge[self._heavy], objective.fit_intercept
-                )
-
-        threads.in_ranges(invert, range(count))
+        known = self._diagonal if count > 1 else self._diagonal.mean(0, keepdims=True)
+        X = self._sample_rows.block.X
+        self._roots = inverse_roots(X, self._variances, known, recipe, self._rng)
         sizes = np.append(objective.columns.size, 1)[self._heavy]
-        self._amplification = float(
-            (np.einsum("kij,kij->kj", self._roots, self._roots) * (self._scales * sizes) ** 2).sum()
-        )
+        self._amplification = float((self._roots.variances() * sizes**2).sum())
         if count == 1:
-            self._scales = self._scales / np.sqrt(np.maximum(totals / totals.mean(), 1e-6))[:, None]
+            shares = np.maximum(totals / totals.mean(), 1e-6)[:, None]
+            self._roots = self._roots._replace(scales=self._roots.scales / np.sqrt(shares))
 
     def _gap_by_the_penalty(self, point: Point) -> float:
         """The gap if the penalty were all the curvature there is, within reason.
@@ -164,67 +149,48 @@ class BlockCurvature(Curvature):
         diagonal += ridge
         self._inverse_diagonal = np.divide(1, diagonal, out=diagonal, where=diagonal > 0)
 
-    def _block(self, variances: Array, tickets: Array) -> Array:
-        """The Hessian by the heavy columns, from rows drawn in proportion to their variances."""
-        heavy, sample = self._heavy[:-1], self.sample
-        importance, wanted = (
-            variances * self._reach,
-            budget.BLOCK_ROWS_PER_COLUMN * len(self._heavy),
-        )
-        chance = np.minimum(importance * (wanted / importance.sum()), 1)
-        chance = np.minimum(chance * (wanted / chance.sum()), 1)
-        rows = np.flatnonzero(tickets < chance)
-        X = self._sample_rows.block.X
-        if len(heavy) == X.shape[1]:
-            X = X[rows]
-        else:
-            X = X[rows][:, heavy] if sample.rows.sparse else X[np.ix_(rows, heavy)]
-        X, shift = convert(X, sample.dtype), sample.columns.shift[heavy].astype(sample.dtype)
-        weight = (variances[rows] / chance[rows] / sample.total_weight).astype(sample.dtype)
-        return binary.hessian(weight, 1, X - shift if shift.any() else X)
+    @property
+    def _tail(self) -> bool:
+        """Whether there are columns outside the blocks."""
+        return len(self._heavy) <= self.objective.rows.width
 
     @property
-    def _sample_rows(self) -> HostRows:
-        assert isinstance(self.sample.rows, HostRows)
+    def _sample_rows(self) -> ResidentRows:
+        assert isinstance(self.sample.rows, ResidentRows)
         return self.sample.rows
 
     def _row_sizes(self, theta: Array) -> Array:
         """How much each row's variance counts: a long document outweighs many short ones."""
         sample, tail = self.sample, np.atleast_2d(self._inverse_diagonal)[:, :-1].mean(0)
         metric = (tail if tail.any() else sample.columns.spread**-2).astype(sample.dtype)
-        sizes = self._sample_rows.map(
-            squared_lengths, sample.view(theta), metric, cost=sample.cost()
+        cost = sample.cost()._replace(stays=True)
+        return compute(
+            _relative, self._sample_rows.map(squared_lengths, sample.view(theta), metric, cost=cost)
         )
-        return np.nan_to_num(sizes / np.median(sizes), posinf=0).astype(np.float32) + 1
 
     def _row_variances(self, theta: Array) -> Array:
-        return np.atleast_2d(
-            self._sample_rows.map(_variances, self.sample.view(theta), cost=self.sample.cost())
-        )
+        cost = self.sample.cost()._replace(stays=True)
+        return self._sample_rows.map(_variances, self.sample.view(theta), cost=cost)
 
 
-def _inverse_root(matrix: Array, ridge: Array, fit_intercept: bool) -> tuple[Array, Array]:
-    """R and s such that (R diag s)^T (R diag s) inverts the matrix, once penalised and shrunk."""
-    diagonal = matrix.diagonal().astype(float)
-    variance = diagonal - matrix[-1].astype(float) ** 2 / max(diagonal[-1], 1e-300) * fit_intercept
-    diagonal += ridge + _SHRINKAGE * np.maximum(variance, 0)
-    diagonal[-1] *= fit_intercept
-    scale = np.where(diagonal > 0, diagonal, np.inf) ** -0.5
-    matrix *= scale.astype(matrix.dtype)
-    matrix *= scale.astype(matrix.dtype)[:, None]
-    cholesky, invert = get_lapack_funcs(("potrf", "trtri"), [matrix])
-    for damping in 10.0 ** np.arange(1, 18) * np.finfo(matrix.dtype).eps:
-        np.fill_diagonal(matrix, 1 + damping)
-        root, failed = cholesky(matrix.T)
-        if not failed:
-            break
-    return invert(root, overwrite_c=True)[0].T, scale
+def _relative(sizes: Array) -> Array:
+    xp = namespace(sizes)
+    return xp.nan_to_num(sizes / xp.median(sizes), posinf=0).astype(np.float32) + 1
+
+
+def _moved(now: Array, before: Array, reach: Array) -> Array:
+    return project(abs(now - before), reach).sum() / project(now, reach).sum()
+
+
+def _totals(variances: Array) -> Array:
+    return variances.sum(1, dtype=float)
 
 
 def _variances(block: Block, view: View) -> Array:
     block = view.read(block)
     curvature = sums.curvature(view.params, block, view.trace)
-    return sums.weighted(sums.family(view.params).variances(curvature), block).astype(np.float32)
+    variances = sums.weighted(sums.family(view.params).variances(curvature), block)
+    return variances.astype(np.float32).reshape(-1, len(block.y))
 
 
 def _diagonal(block: Block, view: View) -> tuple[Array, Array]:

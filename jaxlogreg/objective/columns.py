@@ -5,6 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import issparse
 
+from jaxlogreg.data.compiled import on_accelerator
+from jaxlogreg.data.placement import where_it_lies
 from jaxlogreg.data.rows import arithmetic_for
 from jaxlogreg.maths.arrays import Array, convert, entrywise
 from jaxlogreg.maths.sums import Block
@@ -38,8 +40,8 @@ def describe(block: Block, *, centre: bool) -> Columns:
     """Describe the columns, and with `centre` shift those whose mean would swamp their spread."""
     counted = np.arange(len(block.y)) if block.weight is None else np.flatnonzero(block.weight)
     rows = ROWS if issparse(block.X) else min(ROWS, max(_ENTRIES // max(block.X.shape[1], 1), 32))
-    if len(counted) > rows or block.weight is not None:
-        block = block.select(counted[:: -(-len(counted) // rows)])
+    if len(counted) > rows or block.weight is not None or on_accelerator(block.X):
+        block = where_it_lies(block, 2).take(counted[:: -(-len(counted) // rows)])
     weight = np.ones(len(block.y)) if block.weight is None else block.weight
     weight = weight / weight.sum()
     if issparse(block.X):

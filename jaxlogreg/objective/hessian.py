@@ -2,45 +2,86 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxlogreg.data.compiled import compute, fetch
 from jaxlogreg.data.rows import Cost, rounding_of
 from jaxlogreg.maths import sums
-from jaxlogreg.maths.arrays import Array, project
+from jaxlogreg.maths.arrays import Array, namespace, project
 from jaxlogreg.maths.sums import Block, Params
 from jaxlogreg.objective import fleeing
 from jaxlogreg.objective.objective import Objective, View, pack, unpack
-from jaxlogreg.objective.whitening import Whitening, whiten
+from jaxlogreg.objective.whitening import Whitening, whiten, whiten_if_strong
 
+_WORTH_A_DEVICE = 256  # parameters; the host factors a smaller matrix as fast
 _FADED = 1e-40  # of a column's variance: the curvature of rivals that are ruled out
 _ARITHMETIC = 16 * float(np.finfo(np.float64).eps)  # the error of a re-measured logit
 
 
 @dataclass(frozen=True, eq=False)
 class Factor:
-    """Directions in the shape of theta, stacked: see `Whitening`."""
+    """Directions in the shape of theta, stacked: see `Whitening`. The basis may be on a device."""
 
     basis: Array
     flat: Array
 
     def solve(self, gradient: Array) -> Array:
-        basis = self.basis.reshape(len(self.basis), gradient.size)
-        return ((basis @ gradient.ravel()) @ basis).reshape(gradient.shape)
+        return np.require(fetch(compute(_solve, self.basis, gradient)), requirements="W")
+
+    def mix(self, mixtures: Array) -> Array:
+        """Each row of `mixtures` as a combination of the basis."""
+        return fetch(compute(_mix, self.basis, mixtures))
 
     @cached_property
     def variances(self) -> Array:
         """The diagonal of H^-1."""
-        return np.einsum("i...,i...->...", self.basis, self.basis)
+        return fetch(compute(_variances, self.basis))
 
 
-def matrix(objective: Objective, theta: Array, after: Array = None, dtype: Array = None) -> Array:
+class _Extra(NamedTuple):
+    """Curvature beyond the data's: of penalty and damping, and of moving all K classes together.
+
+    That move changes no probability and no gradient points that way, so giving it a curvature
+    changes no step, and saves measuring it as flat.
+    """
+
+    diagonal: Array
+    together: Array  # for each column; or None
+
+    def times(self, directions: Array) -> Array:
+        product = directions * self.diagonal
+        if self.together is None:
+            return product
+        return product + directions.sum(-2, keepdims=True) * self.together
+
+    def added_to(self, matrix: Array) -> Array:
+        """The sum; a matrix on the host is overwritten."""
+        xp = namespace(matrix)
+        if self.together is not None:
+            matrix += xp.kron(xp.ones((len(self.diagonal),) * 2), xp.diag(self.together))
+        if xp is not np:
+            return matrix + xp.diag(self.diagonal.ravel())
+        matrix.flat[:: len(matrix) + 1] += self.diagonal.ravel()
+        return matrix
+
+
+def matrix(
+    objective: Objective,
+    theta: Array,
+    after: Array = None,
+    dtype: Array = None,
+    *,
+    stays: bool = False,
+) -> Array:
     """The mean loss's Hessian at theta, without the rows that flee along the steps `after`."""
     dtype = dtype or objective.dtype
-    cost = Cost(theta.size // (4 * objective.logits_per_row) + 1, least_rows=2 * theta.size)
+    cost = Cost(theta.size // (4 * objective.logits_per_row) + 1, 2 * theta.size, stays)
     steps = None if after is None else unpack(after, dtype)
-    (found,) = objective.mean(_hessian, objective.view(theta, dtype), steps, cost=cost)
-    if not np.isfinite(found.diagonal()).all():
+    (total,) = objective.rows.sum(_hessian, objective.view(theta, dtype), steps, cost=cost)
+    found, diagonal = compute(_divided, total, np.float64(objective.total_weight))
+    if not np.isfinite(fetch(diagonal)).all():
         objective.require_finite()
     return found
 
@@ -51,35 +92,43 @@ def factor(
     after: Array = None,
     rough: Array = None,
     damping: float = 0.0,
+    *,
+    stays: bool = False,
 ) -> Factor:
-    """Factor F's Hessian; `rough` is its `matrix`, if that is at hand, and is overwritten."""
+    """Factor F's Hessian; `rough` is its `matrix`, if that is at hand, and is overwritten.
+
+    With `stays`, a large matrix that has no weak direction is factored and kept on its device.
+    """
     shape, side = objective.shape, theta.size
 
     def measure(directions: Array) -> tuple[Array, Array]:
-        stacked = unpack(directions.reshape(-1, *shape), float)
-        steps, cost = (
-            None if after is None else unpack(after, float),
-            objective.cost(len(directions)),
-        )
+        stacked = directions.reshape(-1, *shape)
+        steps, cost = None if after is None else unpack(after, float), objective.cost(len(stacked))
         *product, small = objective.mean(
-            _measure, objective.view(theta, float), steps, stacked, cost=cost
+            _measure, objective.view(theta, float), steps, unpack(stacked, float), cost=cost
         )
-        added = directions @ extra if extra.ndim == 2 else directions * extra
+        added = extra.times(stacked).reshape(-1, side)
         return pack(Params(*product)).reshape(-1, side) + added, small + added @ directions.T
 
-    rough = matrix(objective, theta, after) if rough is None else rough
-    diagonal = rough.diagonal().reshape(shape).copy()
+    if rough is None:
+        rough = matrix(objective, theta, after, stays=stays and side >= _WORTH_A_DEVICE)
+    diagonal = fetch(compute(_diagonal, rough)).reshape(shape).copy()
     # Squares beyond float32's range are lost in part or whole; such columns are measured again.
     faded = _FADED * np.append(objective.columns.spread, 1) ** 2
     lost = ~(
         (diagonal > faded + float(np.finfo(objective.dtype).tiny) ** 0.75) & (diagonal < np.inf)
     )
     diagonal[lost] = 0
-    extra = _beyond_the_data(objective, diagonal, damping)
-    if extra.ndim == 2:
-        rough += extra
-    else:
-        rough.flat[:: side + 1] += extra
+    extra, free = _beyond_the_data(objective, diagonal, damping), objective.free
+    if theta.ndim == 2 and not objective.penalised:
+        # Only differences between classes count, so each column's best-known class stays put.
+        free[diagonal.argmax(0), np.arange(shape[1])] = False
+    if not isinstance(rough, np.ndarray):
+        basis, sound = compute(_whiten_on_device, rough, extra, free, dtype=objective.dtype)
+        if sound and not lost.any():
+            return Factor(basis, np.zeros((0, *shape)))
+        rough = np.array(rough)
+    rough = extra.added_to(rough)
     if lost.any():
         rough[lost.ravel()], rough[:, lost.ravel()] = 0, 0
 
@@ -88,10 +137,6 @@ def factor(
         errors = (rounding_of(objective.rows.dtype) / 2) ** 2 * stored + _ARITHMETIC**2 * diagonal
         return weak**2 @ (errors + faded).ravel()
 
-    free = objective.free
-    if theta.ndim == 2 and not objective.penalised:
-        # Only differences between classes count, so each column's best-known class stays put.
-        free[diagonal.argmax(0), np.arange(shape[1])] = False
     found = whiten(rough, objective.dtype, free.ravel(), measure, noise)
     return Factor(*(part.reshape(-1, *shape) for part in _shortest(objective, found)))
 
@@ -105,21 +150,40 @@ def times(objective: Objective, theta: Array, directions: Array) -> Array:
     return product
 
 
-def _beyond_the_data(objective: Objective, diagonal: Array, damping: float) -> Array:
-    """The curvature of penalty and damping: a diagonal, or for K penalised classes a matrix.
-
-    Moving all classes together changes no probability and no gradient points that way, so giving
-    those directions a curvature changes no step, and saves measuring them as flat.
-    """
+def _beyond_the_data(objective: Objective, diagonal: Array, damping: float) -> _Extra:
     penalty = np.zeros(objective.shape)
     penalty[..., :-1] = 2 * objective.ridge
     if damping:
         penalty += damping * np.append(objective.columns.typical(), 0) ** 2
-    if penalty.ndim == 1 or not objective.penalised:
-        return penalty.ravel()
-    classes = objective.classes
-    together = np.kron(np.ones((classes, classes)), np.diag(diagonal.mean(0) / classes))
-    return together + np.diag(penalty.ravel())
+    together = penalty.ndim == 2 and objective.penalised
+    return _Extra(penalty, diagonal.mean(0) / objective.classes if together else None)
+
+
+def _whiten_on_device(rough: Array, extra: _Extra, free: Array, *, dtype: np.dtype) -> Any:
+    basis, sound = whiten_if_strong(extra.added_to(rough), dtype, free.ravel())
+    return basis.reshape(-1, *free.shape), sound
+
+
+def _divided(total: Array, by: Array) -> tuple[Array, Array]:
+    total /= by
+    return total, total.diagonal()
+
+
+def _diagonal(matrix: Array) -> Array:
+    return matrix.diagonal()
+
+
+def _solve(basis: Array, gradient: Array) -> Array:
+    basis = basis.reshape(len(basis), gradient.size)
+    return ((basis @ gradient.ravel()) @ basis).reshape(gradient.shape)
+
+
+def _mix(basis: Array, mixtures: Array) -> Array:
+    return namespace(basis).tensordot(mixtures, basis, 1)
+
+
+def _variances(basis: Array) -> Array:
+    return namespace(basis).einsum("i...,i...->...", basis, basis)
 
 
 def _shortest(objective: Objective, found: Whitening) -> Whitening:
@@ -140,7 +204,8 @@ def _times(block: Block, view: View, stacked: Params) -> Params:
 
 
 def _hessian(block: Block, view: View, after: Params | None) -> tuple[Array]:
-    return sums.hessian(fleeing.without(view.read(block), view, after), view.params, view.trace)
+    block = fleeing.without(view.read(block), view, after)
+    return sums.hessian(block, view.params, view.trace, rough=view.params.coef.dtype == np.float32)
 
 
 def _measure(block: Block, view: View, after: Params | None, stacked: Params) -> tuple[Array, ...]:

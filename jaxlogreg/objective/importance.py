@@ -8,7 +8,8 @@ few random directions with covariance H^-1.
 
 import numpy as np
 
-from jaxlogreg.data.host import HostRows
+from jaxlogreg.data.compiled import compute, fetch
+from jaxlogreg.data.resident import ResidentRows
 from jaxlogreg.data.rows import rounding_of
 from jaxlogreg.data.sampling import Sample
 from jaxlogreg.maths import sums
@@ -54,14 +55,13 @@ def largest_gamble(
     sample: Objective, chance: Array, theta: Array, factor: Factor, rng: np.random.Generator
 ) -> float:
     """The most leverage that a sampled row owes to standing in for rows that were not drawn."""
-    assert isinstance(sample.rows, HostRows)
+    assert isinstance(sample.rows, ResidentRows)
     view, share = sample.view(theta), (1 - chance) / sample.total_weight
     probes = unpack(_probes(factor, rng), sample.dtype)
     estimates = share * sample.rows.map(_leverages, view, probes, cost=sample.cost(_PROBES))
     suspects = np.argpartition(estimates, -min(_SUSPECTS, len(share)))[-_SUSPECTS:]
-    exact = _leverages(
-        sample.rows.block.select(suspects), sample.view(theta, float), unpack(factor.basis, float)
-    )
+    rows = sample.rows.take(suspects)
+    exact = fetch(compute(_exact_leverages, factor.basis, rows, sample.view(theta, float)))
     return float((share[suspects] * exact).max())
 
 
@@ -83,7 +83,7 @@ def squared_lengths(block: Block, view: View, metric: Array) -> Array:
 
 def _probes(factor: Factor, rng: np.random.Generator) -> Array:
     mixtures = rng.standard_normal((_PROBES, len(factor.basis))) / np.sqrt(_PROBES)
-    return np.tensordot(mixtures, factor.basis, 1)
+    return factor.mix(mixtures)
 
 
 def _per_row(values: Array) -> Array:
@@ -96,6 +96,10 @@ def _leverages(block: Block, view: View, directions: Params) -> Array:
     curvature = sums.curvature(view.params, block, view.trace)
     pushes = sums.family(view.params).residual_change(curvature, changes)
     return sums.weighted(_per_row(changes * pushes), block)
+
+
+def _exact_leverages(basis: Array, block: Block, view: View) -> Array:
+    return _leverages(block, view, unpack(basis, float))
 
 
 def _scores(block: Block, view: View, directions: Params, floors: Array) -> Array:

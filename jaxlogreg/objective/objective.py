@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxlogreg.data.host import host_rows
+from jaxlogreg.data.placement import where_it_lies
 from jaxlogreg.data.rows import Cost, Rows, arithmetic_for
 from jaxlogreg.maths import sums
 from jaxlogreg.maths.arrays import Array
 from jaxlogreg.maths.sums import Block, Params
+from jaxlogreg.objective import fused
 from jaxlogreg.objective.columns import Columns
 
 _TRACE = 1e-9  # well below any tol; an L2 penalty keeps directions from fading by itself
@@ -74,13 +75,16 @@ class Objective:
         """The same objective on other rows, such as a sample."""
         other = object.__new__(Objective)
         vars(other).update(vars(self))
-        other.rows = host_rows(rows, self.classes) if isinstance(rows, Block) else rows
+        other.rows = where_it_lies(rows, self.classes) if isinstance(rows, Block) else rows
         other.total_weight = float(other.rows.class_totals.sum())
         return other
 
     def evaluate(self, theta: Array) -> Point:
         """F and its gradient, in one pass."""
-        loss, *slopes = self.rows.sum(_loss_and_gradient, self.view(theta), cost=self.cost())
+        function, cost = _loss_and_gradient, self.cost()
+        if self.classes == 2 and self.dtype == np.float32 and fused.serves(self.rows):
+            function, cost = _fused_loss_and_gradient, Cost(least_rows=2 * self.rows.n)
+        loss, *slopes = self.rows.sum(function, self.view(theta), cost=cost)
         gradient = np.empty_like(theta)
         gradient[..., :-1], gradient[..., -1] = slopes
         gradient /= self.total_weight
@@ -209,3 +213,11 @@ def _column_squares(theta: Array) -> Array:
 
 def _loss_and_gradient(block: Block, view: View) -> tuple[Array, ...]:
     return sums.loss_and_gradient(view.read(block), view.params)
+
+
+def _fused_loss_and_gradient(block: Block, view: View) -> tuple[Array, ...]:
+    from jaxlogreg.maths import kernel
+
+    done, totals = kernel.loss_and_gradient(block, view.params, view.shift)
+    rest = _loss_and_gradient(block.select(slice(done, None)), view)
+    return tuple(a + b for a, b in zip(totals, rest, strict=True))

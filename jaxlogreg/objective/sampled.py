@@ -149,25 +149,31 @@ class SampledCurvature(Curvature):
         )
         return gamble < (_GAMBLE_BY_IMPORTANCE if self.by_importance else _GAMBLE_UNIFORM)
 
+    @property
+    def full_size(self) -> bool:
+        return self.sample.rows.n >= 0.9 * budget.sample_rows(self.objective.rows)
+
     def enlarge(self, point: Point) -> None:
         """Go from the pilot to a sample of full size; the factor stays, as a preconditioner."""
-        size = budget.sample_rows(self.objective)
+        size = budget.sample_rows(self.objective.rows)
         self.newton(point)
         # With a penalty no direction is flat, but those that the pilot never saw have little else.
         unseen = 2 * self._ridge * self.factor.variances[..., :-1] > _GAMBLE_UNIFORM
-        if budget.takes_all(self.objective, size):
+        if budget.takes_all(self.objective.rows, size):
             self._use(None)
-        elif not unseen.any() and self.representative():
-            self._use(self.objective.rows.pilot(size, self._rng))
-        else:
+        elif unseen.any() or not self.representative():
             self.resample(point)
+        elif not self.full_size:
+            self._use(self.objective.rows.pilot(size, self._rng))
 
     def resample(self, point: Point) -> None:
         """Draw by importance, at the cost of a pass; more rows each time, up to all of them."""
         size = (
-            2 * len(self.drawn.chance) if self.by_importance else budget.sample_rows(self.objective)
+            2 * len(self.drawn.chance)
+            if self.by_importance
+            else budget.sample_rows(self.objective.rows)
         )
-        if budget.takes_all(self.objective, size):
+        if budget.takes_all(self.objective.rows, size):
             self._use(None)
             return
         sample, complete = importance.draw(self.objective, point, self.factor, size, self._rng)
@@ -187,7 +193,7 @@ class SampledCurvature(Curvature):
     def _factorise(self, theta: Array) -> None:
         self._made_at, self._ridge = theta, self.sample.ridge
         self._damped, self._damping = self._damping, max(self._damping / 4, self._least_damping)
-        self.factor = hessian.factor(self.sample, theta, damping=self._damped)
+        self.factor = hessian.factor(self.sample, theta, damping=self._damped, stays=True)
 
     def _refresh_passes(self, of_sample: bool) -> float:
         return budget.refresh_cost(self.sample) / budget.pass_cost(
@@ -228,5 +234,5 @@ class SampledCurvature(Curvature):
         return inf
 
     def _model_without(self, point: Point, steps: Array) -> tuple[Array, float]:
-        step = -hessian.factor(self.sample, point.theta, steps).solve(point.slope)
+        step = -hessian.factor(self.sample, point.theta, steps, stays=True).solve(point.slope)
         return step, -dot(point.slope, step) / 2

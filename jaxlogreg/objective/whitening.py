@@ -8,6 +8,8 @@ from the truly flat, down to the rounding of the data.
 from collections.abc import Callable
 from typing import NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from scipy.linalg import get_lapack_funcs
 
@@ -40,9 +42,7 @@ def whiten(
     curvature that the rounding of the data could explain.
     """
     side = len(rough)
-    basis, weak = _eliminate(
-        rough, free, max(_PIVOT * float(np.finfo(dtype).eps), _LEAST_PIVOT), dtype
-    )
+    basis, weak = _eliminate(rough, free, _least_pivot(dtype), dtype)
     flat = np.zeros((0, side))
     while len(weak):
         for _ in range(_SWEEPS):
@@ -59,6 +59,26 @@ def whiten(
         flat = np.concatenate([flat, weak[~real]])
         basis, weak = np.concatenate([basis, strong @ weak]), weaker @ weak
     return Whitening(basis, flat)
+
+
+def whiten_if_strong(rough: Array, dtype: np.dtype, free: Array) -> tuple[Array, Array]:
+    """In compiled code, which cannot pivot: a basis, and whether every pivot is to be believed."""
+    scale = jnp.where(free, rough.diagonal() ** -0.5, 0)
+    unit = (rough * scale * scale[:, None] + jnp.diag(~free)).astype(dtype)
+    root = inverse_cholesky(unit)
+    # A column's variance in the inverse is 1 over its pivot, were it to come last.
+    return root * scale, (root * root).sum(0).max() * _least_pivot(dtype) < 1
+
+
+def inverse_cholesky(matrix: Array) -> Array:
+    """In compiled code, R such that R^T R inverts the matrix; NaN unless that is definite."""
+    lower = jax.lax.linalg.cholesky(matrix, symmetrize_input=False)
+    identity = jnp.eye(len(matrix), dtype=matrix.dtype)
+    return jax.lax.linalg.triangular_solve(lower, identity, left_side=True, lower=True)
+
+
+def _least_pivot(dtype: np.dtype) -> float:
+    return max(_PIVOT * float(np.finfo(dtype).eps), _LEAST_PIVOT)
 
 
 def _eliminate(

@@ -7,8 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxlogreg.data.compiled import compute, run
 from jaxlogreg.maths import sums
-from jaxlogreg.maths.arrays import Array, entrywise
+from jaxlogreg.maths.arrays import Array, entrywise, namespace
 from jaxlogreg.maths.steps import minibatch_gradient
 from jaxlogreg.maths.sums import Block, Params
 from jaxlogreg.objective import hessian
@@ -41,6 +42,8 @@ class _Problem(NamedTuple):
 
 
 class Minibatch(FirstOrder):
+    remembered = ("_updates", "_carry", "_caution", "_before", "_rng")
+
     def __init__(
         self,
         objective: Objective,
@@ -82,13 +85,11 @@ class Minibatch(FirstOrder):
         for block, order in self._objective.rows.shuffled(size, self._rng):
             room, count = -(-len(block.y) // size), -(-len(order) // size)
             rates = schedule.rates(derived or self._settings.learning_rate, self._updates, count)
-            batches = np.full(room * size, -1, np.int64 if len(block.y) >= 2**31 else np.int32)
-            batches[: len(order)] = order
-            self._carry = self._meter.run(
+            self._carry = run(
                 _run_batches,
                 self._carry,
                 block,
-                batches.reshape(room, size),
+                compute(_in_batches, order, shape=(room, size)),
                 np.pad(rates, (0, room - count)),
                 np.asarray(count),
                 self._problem,
@@ -97,7 +98,7 @@ class Minibatch(FirstOrder):
             jax.block_until_ready(self._carry)  # the block's memory is about to be reused
             self._updates += count
         with self._meter.paused():
-            result, state = self._meter.run(_end_epoch, *self._carry, rule=self._rule)
+            result, state = run(_end_epoch, *self._carry, rule=self._rule)
             self._carry = self._carry[0], state
             return self._evaluate(result)
 
@@ -126,6 +127,12 @@ class Minibatch(FirstOrder):
         scatter = _SCATTER / (1 + self._updates / _DECAY_UPDATES) / self._caution
         stable = 1 / (1 - MOMENTUM) / max(largest, floor)
         return float(min(stable, scatter * self._batch_size / max(trace, largest, floor)))
+
+
+def _in_batches(order: Array, *, shape: tuple[int, int]) -> Array:
+    room = shape[0] * shape[1]
+    order = order.astype(np.int64 if room >= 2**31 else np.int32)
+    return namespace(order).pad(order, (0, room - len(order)), constant_values=-1).reshape(shape)
 
 
 @partial(jax.jit, static_argnames="rule")

@@ -13,10 +13,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxlogreg.data.compiled import fetch
 from jaxlogreg.data.host import HostRows
+from jaxlogreg.data.resident import ResidentRows
 from jaxlogreg.data.sampling import Sample, join
 from jaxlogreg.maths import sums
-from jaxlogreg.maths.arrays import Array, entrywise, namespace
+from jaxlogreg.maths.arrays import Array, back_project, entrywise, namespace
 from jaxlogreg.maths.sums import Block, Params
 from jaxlogreg.objective import hessian
 from jaxlogreg.objective.columns import Columns
@@ -54,13 +56,15 @@ def find_separation(curvature: Curvature, theta: Array) -> Separation | None:
         found = _search(sample, theta)
         if found.direction is None and not len(found.unseen):
             return None
-        if curvature.drawn.chance is None or not len(
-            (extra := _objections(objective, found, sample, rng)).y
+        if curvature.drawn.chance is None or not (
+            extra := _objections(objective, found, sample, rng)
         ):
             break
         block = _block(sample)
         if block.weight is not None:
-            extra = extra._replace(weight=np.full(len(extra.y), np.median(block.weight)))
+            extra = extra._replace(
+                weight=np.full(len(extra.y), np.median(block.weight[block.weight > 0]))
+            )
         sample = objective.on(join([block, extra]))
     else:
         return None
@@ -84,7 +88,7 @@ def _search(sample: Objective, theta: Array) -> _Finding:
                 offset=offset, weight=None if block.weight is None else 1.0 * (block.weight > 0)
             )
         )
-        flat = hessian.factor(tied, np.zeros(sample.shape)).flat
+        flat = hessian.factor(tied, np.zeros(sample.shape), stays=True).flat
     if not len(flat):
         return _Finding(None, False, nothing, np.zeros(sample.shape))
 
@@ -95,7 +99,7 @@ def _search(sample: Objective, theta: Array) -> _Finding:
     if not suspects.any():
         return _Finding(None, False, basis, errors)
     rows = np.flatnonzero(suspects.any(0))
-    doubtful = sample.on(block.select(rows))
+    doubtful = sample.on(_rows(sample).take(rows))
     # A direction is flat to within rounding on the rows that overlap, not on a row far beyond them.
     (usual,) = sample.on(block._replace(weight=1.0 * overlap.any(0))).mean(
         _squares, sample.view(theta), cost=sample.cost()
@@ -163,8 +167,8 @@ def _split(margins: Array) -> tuple[Array, Array]:
 
 def _objections(
     objective: Objective, found: _Finding, sample: Objective, rng: np.random.Generator
-) -> Block:
-    """Rows that contradict a finding, with others near its boundary; none if it holds."""
+) -> Block | None:
+    """Rows that contradict a finding, with others near its boundary; None if it holds."""
     direction = np.zeros(objective.shape) if found.direction is None else found.direction
     tie = _TIE * np.linalg.norm(direction * found.errors)
     unseen = np.tensordot(rng.standard_normal(len(found.unseen)), found.unseen, 1)
@@ -176,9 +180,9 @@ def _objections(
     drawn = objective.rows.nearby().draw(
         [size, size], rng, _scores, view, directions, least, cost=objective.cost(2)
     )
-    return drawn.block.select(slice(None) if drawn.scores[0].any() else slice(0))._replace(
-        weight=None
-    )
+    if not drawn.scores[0].any():
+        return None
+    return fetch(drawn.block).select(np.flatnonzero(drawn.scores.any(0)))._replace(weight=None)
 
 
 def _columns(objective: Objective, found: _Finding) -> list[int]:
@@ -202,8 +206,8 @@ def weightiest(terms: Array) -> list[int]:
     return order[weights[order] > 1e-6 * weights.max(initial=0)].tolist()
 
 
-def _rows(sample: Objective) -> HostRows:
-    assert isinstance(sample.rows, HostRows)
+def _rows(sample: Objective) -> ResidentRows:
+    assert isinstance(sample.rows, ResidentRows)
     return sample.rows
 
 
@@ -236,12 +240,16 @@ def _block_margins(block: Block, view: View, directions: Params) -> Array:
 
 def _slopes(block: Block, view: View) -> Array:
     block = view.read(block)
-    return np.atleast_2d(sums.weighted(np.abs(sums.residuals(view.params, block)), block))
+    return namespace(block.y).atleast_2d(
+        sums.weighted(abs(sums.residuals(view.params, block)), block)
+    )
 
 
 def _squares(block: Block, view: View) -> tuple[Array]:
     block = view.read(block)
-    return (sums.weighted(np.ones(len(block.y)), block) @ entrywise(np.square, block.X),)
+    return (
+        back_project(sums.weighted(0 * block.y + 1, block), entrywise(lambda x: x * x, block.X)),
+    )
 
 
 def _scores(block: Block, view: View, directions: Params, least: Array) -> Array:

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import softmax
 
 from jaxlogreg import SeparationWarning, fit
-from jaxlogreg.data import placement
+from jaxlogreg.data import compiled, placement
 from jaxlogreg.objective import budget
 from tests import oracle
 
@@ -107,7 +107,7 @@ def test_any_sparse_form_is_left_as_it_was(form):
 def test_sparse_with_every_solver(solver, classes, on_device, monkeypatch):
     if on_device:  # as on a GPU
         monkeypatch.setattr(placement, "_WORTH_A_TRANSFER", 0)
-        monkeypatch.setattr(placement, "_free_device_bytes", lambda: 2**40)
+        monkeypatch.setattr(compiled, "HOST", None)
     X, y = sparse_problem(6_000, classes=classes)
     model = fit(scrambled(X), y, l2=1e-3, solver=solver)
     assert oracle.gap(model, X, y, l2=1e-3) <= (1e-3 if solver == "sgd" else 1e-7)

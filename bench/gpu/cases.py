@@ -1,0 +1,123 @@
+"""What is measured on a card. Each case takes whether to run at a tiny size."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import jaxlogreg as jl
+from bench.gpu import problems
+from bench.gpu.peers import torch_sgd_epoch
+from bench.gpu.race import ours, race, scorer, timed, warm
+from bench.problems import Problem
+from jaxlogreg.fitting.source import read_source
+from jaxlogreg.objective.columns import Columns
+from jaxlogreg.objective.objective import Objective
+
+_PASS_BYTES = 8e9
+_BATCH, _RATE, _EPOCHS = 4_096, 0.1, 4
+
+
+def largest(tiny: bool) -> None:
+    """It goes first, because JAX's peak of memory cannot be reset."""
+    problem = _made(tiny, 100_000_000, 100)
+    model = ours(problem)[1]
+    if statistics := jax.devices()[0].memory_stats():
+        extra = statistics["peak_bytes_in_use"] - problem.X.nbytes - problem.y.nbytes
+        print(f"  {'':14} extra memory at most {extra / problem.X.nbytes:.1%} of X")
+    scorer(problem, model)
+
+
+def passes(tiny: bool) -> None:
+    """A whole evaluation as the solver makes it, with the call and the result's way back."""
+    print(f"  {'':16} {'read GB/s':>9} {'pass GB/s':>9} {'share':>6}  against jit(value_and_grad)")
+    shapes = [(d, "float32") for d in (32, 100, 512, 2048, 101)] + [(512, "bfloat16")]
+    for d, dtype in shapes[: 1 if tiny else None]:
+        n = int(_PASS_BYTES / d / jnp.dtype(dtype).itemsize) // 100 * 100
+        print(f"  {d:4} x {dtype:9}", _one_pass(_made(tiny, n, d, dtype=dtype)), flush=True)
+
+
+def _one_pass(problem: Problem) -> str:
+    X, y, d = problem.X, problem.y, problem.X.shape[1]
+    columns = Columns(np.zeros(d), np.ones(d), np.ones(d))
+    objective = Objective(read_source(X, y).rows, columns, l2=0, l1=0, fit_intercept=True)
+    theta = np.random.default_rng(0).normal(size=d + 1) / d**0.5
+    on_card = jnp.asarray(theta, np.float32)
+    read, mine, plain = (
+        timed(function) and warm(function)
+        for function in (
+            lambda: _bare_read(X),
+            lambda: objective.evaluate(theta),
+            lambda: _autodiff(on_card, X, y),
+        )
+    )
+    size = X.nbytes / 1e9
+    return f"{size / read:9.0f} {size / mine:9.0f} {read / mine:6.0%}  {plain / mine:.1f}x"
+
+
+@jax.jit
+def _bare_read(X: Any) -> Any:
+    return X.sum(dtype=np.float32)
+
+
+@jax.jit
+@jax.value_and_grad
+def _autodiff(theta: Any, X: Any, y: Any) -> Any:
+    z = X @ theta[:-1] + theta[-1]
+    return (jax.nn.softplus(z) - y * z).mean()
+
+
+def fit(tiny: bool, n: int, d: int, **options: bool) -> None:
+    race(_made(tiny, n, d, **options), limit=0.02 if tiny else 3)
+
+
+def probe(tiny: bool) -> None:
+    shape = (1_000, 6, 5) if tiny else (1_280_000, 1_024, 1_000)
+    race(problems.embeddings(*shape), limit=0.02 if tiny else 20)
+
+
+def from_host(tiny: bool) -> None:
+    problem = _made(tiny, 20_000_000, 100)
+    resident = ours(problem)[0]
+    problem = problem._replace(X=np.array(problem.X), y=np.array(problem.y))
+    transfer = min(timed(lambda: jax.device_put(problem.X))[0] for _ in range(2))
+    whole = ours(problem)[0]
+    print(
+        f"  bare transfer {transfer:.3f} s; the fit adds {(whole - resident) / transfer:.2f}x that"
+    )
+
+
+def sgd_epoch(tiny: bool) -> None:
+    """What one more epoch adds to a fit, its pass for the history included."""
+    problem = _made(tiny, 4_096_000, 100)
+    options = {"solver": "sgd", "batch_size": _BATCH, "learning_rate": _RATE, "tol": 0, "l2": 1e-9}
+    fits = [partial(jl.fit, *problem[:2], max_iter=count, **options) for count in (1, 1 + _EPOCHS)]
+    one, more = (timed(each) and warm(each) for each in fits)
+    mine = (more - one) / _EPOCHS
+    print(f"  {'jaxlogreg':14} {mine:9.4f} s; a whole fit of one epoch {one:.4f} s", flush=True)
+    try:
+        epoch = torch_sgd_epoch(problem, _BATCH, _RATE)
+    except ImportError as error:
+        print(f"  {'PyTorch':14} {error}")
+        return
+    theirs = timed(epoch) and warm(epoch, 1)
+    print(f"  {'PyTorch':14} {theirs:9.4f} s: {theirs / mine:.1f}x")
+
+
+def _made(tiny: bool, n: int, d: int, **options: Any) -> Problem:
+    return problems.two_classes(*((1_000, 6) if tiny else (n, d)), **options)
+
+
+CASES: dict[str, Callable[[bool], None]] = {
+    "largest: 100M x 100": largest,
+    "pass over 8 GB": passes,
+    "fit 11M x 28": partial(fit, n=11_000_000, d=28),
+    "fit 400k x 2,000, correlated": partial(fit, n=400_000, d=2_000, correlated=True),
+    "fit 50M x 100, unscaled": partial(fit, n=50_000_000, d=100, unscaled=True),
+    "from the host: 20M x 100": from_host,
+    "SGD epoch: 4M x 100 in batches of 4,096": sgd_epoch,
+    "linear probe: 1.28M x 1,024, 1,000 classes": probe,
+}

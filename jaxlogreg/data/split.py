@@ -1,0 +1,131 @@
+"""Rows in consecutive parts, each on a device of its own or on its way to one.
+
+A pass starts on all parts at once, and the host adds up their results: one reduction per pass.
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import Any, Self
+
+import numpy as np
+
+from jaxlogreg.data.compiled import fetch
+from jaxlogreg.data.device import DeviceRows
+from jaxlogreg.data.host import add_up, host_rows
+from jaxlogreg.data.resident import ResidentRows
+from jaxlogreg.data.rows import BlockFunction, Cost, Rows
+from jaxlogreg.data.sampling import Sample, join
+from jaxlogreg.data.shuffling import buffer_rows, one_ahead, to_device
+from jaxlogreg.data.transfer import send
+from jaxlogreg.maths.arrays import Array
+from jaxlogreg.maths.loops import map_blocks, sum_blocks
+from jaxlogreg.maths.sums import Block
+
+VISITOR_BYTES = 2**29  # of the rows that come to a device at once; three such may be there
+
+
+class SplitRows(ResidentRows):
+    """The first rows of X are `held` on devices. Any others visit the first device in each pass."""
+
+    def __init__(self, block: Block, held: Sequence[Array], classes: int) -> None:
+        super().__init__(fetch(block._replace(X=None))._replace(X=block.X), classes)
+        self._edges = np.cumsum([0, *map(len, held)])
+        self._parts = [
+            DeviceRows(self._beside(X, slice(*span)), classes)
+            for X, span in zip(held, pairwise(self._edges), strict=True)
+        ]
+        self.device = held[0].device
+        self.accelerated = self._parts[0].accelerated
+
+    def sum(self, function: BlockFunction, *args: Any, cost: Cost) -> tuple[Array, ...]:
+        results = self._pass(sum_blocks, function, args, cost)
+        return tuple(add_up([*map(np.array, totals)] for totals in results))
+
+    def map(self, function: BlockFunction, *args: Any, cost: Cost) -> Array:
+        return np.concatenate([*self._pass(map_blocks, function, args, cost)], axis=-1)
+
+    def take(self, indices: Array) -> Block:
+        if self.in_memory:
+            return host_rows(self.block, self.classes).take(indices)
+        cuts = pairwise(np.searchsorted(indices, self._edges))
+        each = zip(self._parts, cuts, self._edges, strict=False)
+        return join([part.take(indices[slice(*cut)] - first) for part, cut, first in each])
+
+    def draw(
+        self,
+        sizes: Sequence[int],
+        rng: np.random.Generator,
+        score: BlockFunction,
+        *args: Any,
+        cost: Cost,
+    ) -> Sample:
+        """Each part draws its share, so that no row's score leaves its device."""
+        self.meter.passes += 1
+        blocks, chances, scores = zip(
+            *(
+                part.draw(
+                    [size * part.n // self.n + 1 for size in sizes], rng, score, *args, cost=cost
+                )
+                for part in self._visited()
+            ),
+            strict=True,
+        )
+        return Sample(join(blocks), np.concatenate(chances), np.concatenate(scores, axis=1))
+
+    def shuffled(self, batch_size: int, rng: np.random.Generator) -> Iterator[tuple[Block, Array]]:
+        self.meter.passes += 1
+        if self.in_memory:
+            return host_rows(self.block, self.classes).shuffled(batch_size, rng)
+        size, order = (
+            buffer_rows(self.width * self.dtype.itemsize, batch_size),
+            rng.permutation(self.n),
+        )
+
+        def buffer(rows: Array) -> tuple[Block, Array]:
+            filled = np.sort(np.resize(rows, min(size, self.n)))
+            return to_device(self.take(filled)), np.searchsorted(filled, rows)
+
+        return one_ahead(buffer(order[start : start + size]) for start in range(0, self.n, size))
+
+    def reweighted(self, weight: Array) -> Self:
+        other = super().reweighted(weight)
+        other._parts = [
+            part.reweighted(weight[slice(*span)])
+            for part, span in zip(self._parts, pairwise(self._edges), strict=True)
+        ]
+        return other
+
+    def nearby(self) -> Rows:
+        if self.in_memory and not self.accelerated:
+            return host_rows(self.block, self.classes, self.meter)
+        return self
+
+    def _whole(self) -> Block:
+        return self._sample(np.arange(self.n), None).block
+
+    def _sample(self, indices: Array, chance: Array, scores: Array = None) -> Sample:
+        block = self.take(indices)
+        if self.accelerated:
+            block = block._replace(X=send(block.X, self.device))
+        return Sample(block, chance, scores)
+
+    def _pass(self, loop: Any, function: BlockFunction, args: Any, cost: Cost) -> Iterator[Any]:
+        self.meter.passes += 1
+        args = fetch(args)
+        started = [part.start(loop, function, args, cost) for part in self._parts]
+        visits = [fetch(part.start(loop, function, args, cost)) for part in self._visitors()]
+        return iter([*fetch(tuple(started)), *visits])
+
+    def _visited(self) -> Iterator[DeviceRows]:
+        yield from self._parts
+        yield from self._visitors()
+
+    def _visitors(self) -> Iterator[DeviceRows]:
+        """The rows that no device holds, each lot in transit while the one before it is read."""
+        size = max(VISITOR_BYTES // max(self.width * self.dtype.itemsize, 1), 1)
+        spans = [slice(start, start + size) for start in range(self._edges[-1], self.n, size)]
+        sent = (self._beside(send(self.block.X[span], self.device), span) for span in spans)
+        return (DeviceRows(block, self.classes) for block in (one_ahead(sent) if spans else ()))
+
+    def _beside(self, X: Array, span: slice) -> Block:
+        return self.block._replace(X=None).select(span)._replace(X=X)

@@ -1,0 +1,201 @@
+"""Fits whose rows, labels and samples stay on an accelerator."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+import scipy.sparse
+
+import jaxlogreg as jl
+from jaxlogreg.data import placement, split
+from jaxlogreg.data.host import HostRows
+from jaxlogreg.fitting import tensors
+from jaxlogreg.objective import budget, hessian
+from tests import awkward, oracle
+
+
+def there(*arrays):
+    with jax.enable_x64(True):
+        return jax.device_put(arrays)
+
+
+def excess(model, X, y, **options):
+    """How far F is above that of the host's fit, which other tests hold to the oracle."""
+    best = jl.fit(X, y, tol=1e-9, **options)
+    ours, theirs = (oracle.objective(each.params, X, y, **options) for each in (model, best))
+    return ours / theirs - 1
+
+
+@pytest.fixture(autouse=True)
+def host_arrays_stay(monkeypatch):
+    monkeypatch.setattr(placement, "_WORTH_A_TRANSFER", np.inf)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, jnp.bfloat16])
+def test_the_optimum_without_the_host(entries, dtype, monkeypatch):
+    X, y = oracle.make(entries // 8 + 3, 8)
+    X = (X * np.logspace(-3, 3, 8) + [0, 0, 0, 50, 0, 0, 0, 0]).astype(dtype)
+    for name in ("sum", "map"):
+        monkeypatch.setattr(HostRows, name, lambda *_, **__: pytest.fail("read by the host"))
+    model = jl.fit(*there(X, 10 * y - 3))
+    assert (model.status, model.classes.tolist()) == ("converged", [-3, 7])
+    assert oracle.gap(model, X.astype(np.float32), y) < 1e-7
+    expected = X.astype(float) @ model.coef + model.intercept
+    np.testing.assert_allclose(model.logits(*there(X)), expected, atol=1e-11)
+
+
+def test_weights_offsets_and_a_rare_column(entries):
+    X, y = oracle.make(entries // 4, 4, dtype=np.float32)
+    rng = np.random.default_rng(0)
+    X[:, 3] = np.arange(len(X)) % (len(X) // 30) == 7
+    weight, offset = (
+        rng.lognormal(size=len(X)) * (rng.random(len(X)) > 0.1),
+        rng.normal(size=len(X)),
+    )
+    X[weight == 0, 0] = 1e30
+    *data, on_weight, on_offset = there(X, y, weight, offset)
+    model = jl.fit(*data, sample_weight=on_weight, offset=on_offset, class_weight={0: 3}, l2=1e-9)
+    assert model.status == "converged"
+    options = {"sample_weight": weight * np.where(y, 1, 3), "offset": offset, "l2": 1e-9}
+    assert oracle.gap(model, X, y, **options) < 1e-7
+
+
+@pytest.mark.parametrize("case", ["factor on the device", "blocks", "l1"])
+def test_many_classes(entries, case, monkeypatch):
+    X, y = oracle.make(entries // 12, 12, classes=4, dtype=np.float32)
+    monkeypatch.setattr(hessian, "_WORTH_A_DEVICE", 0)
+    monkeypatch.setattr(budget, "affords_hessian", lambda *_, **__: case != "blocks")
+    options = {"l1": 1e-3} if case == "l1" else {"l2": 1e-5}
+    model = jl.fit(*there(X, y + 1.0), **options)
+    assert (model.status, model.classes.tolist()) == ("converged", [1, 2, 3, 4])
+    assert model.passes < 30
+    assert excess(model, X, y, **options) < 1e-7
+
+
+def test_a_host_array_too_large_for_the_device_visits_it(entries, monkeypatch):
+    X, y = oracle.make(entries // 6, 6, dtype=np.float32)
+    X, y = X[np.argsort(y)], np.sort(y)
+    monkeypatch.setattr(placement, "_room", lambda _: X.nbytes / 3)
+    monkeypatch.setattr(split, "VISITOR_BYTES", X.nbytes // 3)
+    model = jl.fit(X, y, l2=1e-6, devices=jax.devices()[0])
+    assert model.status == "converged"
+    assert oracle.gap(model, X, y, l2=1e-6) < 1e-7
+
+
+def test_minibatches(entries):
+    X, y = oracle.make(entries // 8 + 3, 8, dtype=np.float32)
+    model = jl.fit(*there(X, y), l2=1e-4, solver="sgd")
+    assert model.status == "converged"
+    assert oracle.gap(model, X, y, l2=1e-4) < 1e-3
+
+
+@pytest.mark.parametrize("entries", ["simulated"], indirect=True)
+def test_bad_input_is_named_as_on_the_host(entries):
+    X, y = oracle.make(40, 2, dtype=np.float32)
+    with pytest.raises(ValueError, match="y holds nan in row 5"):
+        jl.fit(*there(X, np.where(np.arange(40) == 5, np.nan, y)))
+    with pytest.raises(ValueError, match=r"sample_weight holds -1.* in row 0"):
+        jl.fit(*there(X, y), sample_weight=-jnp.ones(40))
+    X[7, 1] = np.inf
+    with pytest.raises(ValueError, match="row 7, column 1"):
+        jl.fit(*there(X, y))
+
+
+def test_a_card_that_jax_cannot_use_is_mentioned_once(monkeypatch, caplog):
+    monkeypatch.setattr(tensors, "_has_idle_card", lambda: True)
+    monkeypatch.setattr(tensors, "_LARGE", 1000)
+    tensors._say_once.cache_clear()
+    jl.fit(*oracle.make(100, 5))
+    assert not caplog.text
+    for _ in range(2):
+        jl.fit(*oracle.make(500, 5))
+    assert caplog.text.count("cuda extra") == 1
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("seed", range(0, 24, 2))
+@pytest.mark.filterwarnings("ignore::jaxlogreg.SeparationWarning")
+def test_awkward_problems_on_a_card(seed):
+    X, y, options, _ = awkward.problem(seed, largest=300_000)
+    model = jl.fit(*there(X, y), **options)
+    assert model.status == jl.fit(X, y, **options).status
+    assert excess(model, X, y, **options) < 1e-7
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("solver", ["gd", optax.lbfgs()], ids=["gd", "lbfgs"])
+def test_full_batches_on_a_card(solver):
+    X, y = oracle.make(1_000_000, 20, dtype=np.float32)
+    model = jl.fit(*there(X, y), l2=1e-4, solver=solver)
+    assert model.status == "converged"
+    assert excess(model, X, y, l2=1e-4) < 1e-7
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("options", [{"l2": 1e-5}, {"l1": 1e-5}, {"l2": 1e-3, "solver": "sgd"}])
+def test_sparse_rows_on_a_card(options):
+    rng = np.random.default_rng(0)
+    X = scipy.sparse.random_array((300_000, 2_000), density=0.02, format="csr", rng=rng)
+    y = oracle.draw_labels(X, 2, rng, 10)
+    model = jl.fit(X, y, devices=jax.devices()[0], **options)
+    best = jl.fit(X, y, **options | {"solver": "auto", "tol": 1e-9})
+    assert model.status == "converged"
+    ratio = model.history.objective[-1] / best.history.objective[-1]
+    assert abs(ratio - 1) < (1e-3 if "solver" in options else 1e-7)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("classes", [2, 40])
+def test_pure_functions_on_a_card_keep_float32s_digits(classes):
+    X, y = oracle.make(100_000, 128, classes=classes, dtype=np.float32)
+    shape = () if classes == 2 else (classes,)
+    coef = np.random.default_rng(1).normal(size=(*shape, 128)).astype(np.float32) / 8
+    params = jl.Params(coef, np.zeros(shape, np.float32))
+    found = [np.asarray(f(params, X, y).coef) for f in (jl.gradient, jax.grad(jl.loss))]
+    assert float(jl.loss(params, X, y)) == pytest.approx(oracle.objective(params, X, y), rel=1e-6)
+    z = X.astype(float) @ coef.T
+    p = scipy.special.expit(z) if classes == 2 else scipy.special.softmax(z, axis=1)
+    np.testing.assert_allclose(jl.predict_proba(params, X), p, rtol=2e-5)
+    expected = (p - (y if classes == 2 else np.eye(classes)[y])).T @ X / len(X)
+    for slope in found:
+        np.testing.assert_allclose(slope, expected, atol=2e-5 * np.abs(expected).max())
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("library", ["torch", "cupy"])
+def test_other_libraries_tensors_are_used_in_place(library):
+    module = pytest.importorskip(library)
+    X, y = oracle.make(1_000_001, 20, dtype=np.float32)
+    on_X, on_y = (
+        module.asarray(a, **{"device": "cuda"} if library == "torch" else {}) for a in (X, y)
+    )
+    address = on_X.data_ptr() if library == "torch" else on_X.data.ptr
+    assert tensors.from_tensor(on_X).unsafe_buffer_pointer() == address
+    model = jl.fit(on_X[1:], on_y[1:], l2=1e-6)
+    assert excess(model, X[1:], y[1:], l2=1e-6) < 1e-7
+    assert (model.predict(on_X) == model.predict(X)).all()
+
+
+@pytest.mark.gpu
+def test_chunks_and_a_summary_on_a_card():
+    X, y = oracle.make(1_000_000, 12, dtype=np.float32)
+    chunks = [there(X[part::2], y[part::2]) for part in range(2)]
+    model = jl.fit(lambda: iter(chunks))
+    assert excess(model, X, y) < 1e-7
+    on_card, on_host = model.summary(*there(X, y)), model.summary(X, y)
+    np.testing.assert_allclose(on_card.std_err.coef, on_host.std_err.coef, rtol=1e-6)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("width", [100, 101])
+def test_over_two_billion_entries_with_the_signal_in_the_last_rows(width):
+    n, last = 2**31 // width + 200_000, 100_000
+    X, y = oracle.make(last, width, dtype=np.float32)
+
+    @jax.jit
+    def whole(X, y):
+        return jnp.pad(X, ((n - last, 0), (0, 0))), jnp.append(jnp.arange(n - last) % 2, y)
+
+    model = jl.fit(*whole(X, y), fit_intercept=False, tol=1e-10)
+    np.testing.assert_allclose(model.coef, jl.fit(X, y, fit_intercept=False).coef, atol=1e-3)

@@ -1,0 +1,50 @@
+"""Rows spread over several devices. Simulated ones need a process of their own."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import pytest
+
+import jaxlogreg as jl
+from tests import oracle
+
+SCRIPT = """
+import jax, numpy as np, jaxlogreg as jl
+from jax.sharding import NamedSharding, PartitionSpec as P
+from jaxlogreg.data import compiled
+from jaxlogreg.data.placement import place
+from jaxlogreg.maths.sums import Block
+from tests import oracle
+
+jax.config.update("jax_platforms", "cpu")
+jax.config.update("jax_num_cpu_devices", 3)
+X, y = oracle.make(30_000, 4, dtype=np.float32)
+X[:, 3] = np.arange(len(X)) % 1500 == 7
+X, y = X[np.argsort(y)], np.sort(y)  # so that a device lacks a class
+
+model = jl.fit(X[1:], y[1:], l2=1e-6, devices=jax.devices())
+assert model.status == "converged" and oracle.gap(model, X[1:], y[1:], l2=1e-6) < 1e-7
+
+rows = NamedSharding(jax.make_mesh((3,), ("rows",)), P("rows"))
+sharded = jax.device_put((X, y), rows)
+held = [part.block.X.unsafe_buffer_pointer() for part in place(Block(*sharded), 2)._parts]
+assert held == [shard.data.unsafe_buffer_pointer() for shard in sharded[0].addressable_shards]
+compiled.HOST = None
+for solver, tol in (("auto", 1e-7), ("sgd", 1e-3)):
+    model = jl.fit(*sharded, l2=1e-6, solver=solver)
+    assert model.status == "converged" and oracle.gap(model, X, y, l2=1e-6) < tol
+assert (model.predict(sharded[0]) == model.predict(X)).all()
+"""
+
+
+def test_three_devices_reach_the_optimum():
+    root = Path(__file__).parents[2]
+    subprocess.run([sys.executable, "-W", "error", "-c", SCRIPT], check=True, cwd=root)
+
+
+@pytest.mark.parametrize("devices", [[], "gpu", 2, jax.devices()[:1] * 2])
+def test_devices_are_checked(devices):
+    with pytest.raises(ValueError, match="devices must be different ones"):
+        jl.fit(*oracle.make(), devices=devices)
