@@ -26,7 +26,8 @@ assert not {"jax", "numpy"} & set(sys.modules)
 import jax
 before = dict(jax.config.values)
 for solver in ("auto", "gd"):
-    jaxlogreg.fit([[0.0], [1.0], [2.0], [3.0]], [0, 1, 0, 1], solver=solver)
+    model = jaxlogreg.fit([[0.0], [1.0], [2.0], [3.0]], [0, 1, 0, 1], solver=solver)
+print(model.summary([[0.0], [1.0], [2.0], [3.0]], [0, 1, 0, 1]), jaxlogreg.plot_boundary)
 assert not {"sklearn", "optax", "matplotlib", "pandas", "duckdb"} & set(sys.modules)
 assert {name: jax.config.values[name] for name in before} == before
 """
@@ -51,4 +52,6 @@ def test_the_manuals_examples_run(page, tmp_path, monkeypatch):
     with jax.numpy_rank_promotion("allow"):
         for example in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL):
             exec(example, namespace)
+    if pyplot := sys.modules.get("matplotlib.pyplot"):
+        pyplot.close("all")
     assert "jaxlogreg" in str(namespace.values())

@@ -16,6 +16,7 @@ from jaxlogreg.objective.objective import Point, dot
 
 # A step that moves no logit by more than this changes no standard error by more than half of it.
 _NEAR = 0.01
+_TAIL, _STEPS = 0.9, 4  # in the loss's tail each step moves a logit by 1, and none is the last
 _WORTH_A_TRY = 1e-6  # a fit with a wider gap than this is solved further at once
 # In rows' worth of loss: how near to the infimum a fit is taken if it must go on, and how far from
 # it no figure is given. A separated row keeps no more loss than the whole gap.
@@ -35,53 +36,64 @@ class Estimate(NamedTuple):
     rank: int
 
 
+class _Newton(NamedTuple):
+    point: Point
+    factor: hessian.Factor
+    step: Array
+    reach: float  # the most that the step moves a logit
+
+
 def estimate(
     model: Model, problem: Problem, objective: Exact, point: Point, *, robust: bool
 ) -> Estimate:
     """Take the exact Newton step from `point`, the model's; solve further first if that is long."""
-    near = model.status != "separated" and model.gap <= _WORTH_A_TRY
-    if near:
-        factor, step, near = _newton(objective, point)
-    if not near:
+    newton = None
+    if model.status != "separated" and model.gap <= _WORTH_A_TRY:
+        newton = _newton(objective, point)
+    if not (newton and newton.reach <= _NEAR):
         model = _solved_further(model, problem, point.value)
-        point = objective.evaluate(objective.from_params(model.params))
-        factor, step, near = _newton(objective, point)
+        newton = _newton(objective, objective.evaluate(objective.from_params(model.params)))
+        for _ in range(_STEPS):  # a far-out row's logit can be unsettled when F no longer shows it
+            if not _NEAR < newton.reach < _TAIL:
+                break
+            newton = _newton(objective, objective.evaluate(newton.point.theta + newton.step))
+    point, factor, step, reach = newton
+    near, decrease = reach <= _NEAR, -dot(point.gradient, step) / 2
     gap = min(model.gap, 1) * point.value * objective.rows.n
-    if near and model.status != "separated":
-        collinear = objective.undetermined(factor)
-        separating, rank = np.zeros_like(collinear), len(factor.basis)
-    else:
-        design = objective.design()
-        collinear, rank = objective.undetermined(design), len(design.basis)
-        rest = objective.design(point.theta, np.clip(_FAINT * gap, _FAINTEST, _LEAST_FAINT))
-        separating = objective.undetermined(rest) & ~collinear
-        if len(rest.basis) < rank and not separating.any():  # then the same terms are both
-            separating = collinear
-    theta = point.theta + step
-    loss = point.value + near * dot(point.gradient, step) / 2
-    covariance = None
+    collinear = objective.undetermined(factor)
+    separating, rank = np.zeros_like(collinear), len(factor.basis)
+    if model.status == "separated" or not near:
+        left = max(gap, decrease * objective.rows.n * (model.status == "separated"))
+        collinear, separating, rank = _marks(objective, newton, left)
+    theta, covariance = point.theta + step, None
     if near or gap <= _TOO_FAR:
-        roots = objective.as_terms(factor.basis)
-        spread = roots
+        spread = roots = objective.as_terms(factor.basis)
         if robust and len(roots):
-            weights = (
-                np.ones(objective.classes) if model.class_weights is None else model.class_weights
-            )
             at = theta if near else point.theta
-            spread = objective.score_covariance(at, factor.basis, weights) @ roots
+            spread = objective.score_covariance(at, factor.basis, model.class_weights) @ roots
         covariance = roots.T @ spread / model.class_totals.sum()
-    return Estimate(
-        objective.as_terms(theta[None])[0], loss, covariance, collinear, separating, rank
-    )
+    terms = objective.as_terms(theta[None])[0]
+    return Estimate(terms, point.value - near * decrease, covariance, collinear, separating, rank)
 
 
-def _newton(objective: Exact, point: Point) -> tuple[hessian.Factor, Array, bool]:
+def _newton(objective: Exact, point: Point) -> _Newton:
     factor = hessian.factor(objective, point.theta)
     step = -factor.solve(point.gradient)
-    return factor, step, fleeing.reach(objective, step) <= _NEAR
+    return _Newton(point, factor, step, fleeing.reach(objective, step))
+
+
+def _marks(objective: Exact, newton: _Newton, gap: float) -> tuple[Array, Array, int]:
+    """The terms that no rows determine, those that only separated rows do, and the rank."""
+    design = objective.design()
+    rest = objective.design(newton.point.theta, np.clip(_FAINT * gap, _FAINTEST, _LEAST_FAINT))
+    collinear = objective.undetermined(design)
+    separating = (objective.undetermined(rest) | objective.undetermined(newton.factor)) & ~collinear
+    if len(rest.basis) < len(design.basis) and not separating.any():  # the same terms are both
+        separating = collinear
+    return collinear, separating, len(design.basis)
 
 
 def _solved_further(model: Model, problem: Problem, loss: float) -> Model:
     tol = np.clip(_AIM / (problem.rows.n * max(loss, _AIM)), _LEAST_TOL, 1e-9)
     with warnings.catch_warnings(action="ignore", category=FitWarning):
-        return fit(problem, None, fit_intercept=model.fit_intercept, init=model, tol=tol)
+        return fit(problem, fit_intercept=model.fit_intercept, init=model, tol=tol)

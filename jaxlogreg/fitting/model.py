@@ -132,5 +132,5 @@ def model_of(problem: Problem, objective: Objective, outcome: Outcome) -> Model:
         has_offset=problem.has_offset,
         has_weights=problem.has_weights,
         class_totals=problem.rows.class_totals * problem.weight_unit,
-        class_weights=getattr(problem, "class_weights", None),
+        class_weights=problem.class_weights,
     )

@@ -5,7 +5,6 @@ from math import log, nan
 from typing import Any
 
 import numpy as np
-from scipy.optimize import minimize
 
 from jaxlogreg.data.threads import own_threads
 from jaxlogreg.fitting.features import Names, listed, naming, read_features
@@ -130,7 +129,12 @@ def _read_again(model: Model, X: Any, y: Any, sample_weight: Any, offset: Any) -
 def _matched(X: Any, names: Names) -> Any:
     """A frame, or each frame of some batches, with the model's columns in the model's order."""
     if callable(X):
-        return lambda: ((_matched(batch[0], names), *batch[1:]) for batch in X())
+        return lambda: (
+            (_matched(batch[0], names), *batch[1:])
+            if isinstance(batch, tuple | list) and batch
+            else batch
+            for batch in X()
+        )
     if names is None or not hasattr(X, "head") or tuple(getattr(X, "columns", names)) == names:
         return X
     read_features(X.head(1), names)  # it names any that are missing
@@ -157,6 +161,8 @@ def _null_loss(objective: Exact, problem: Problem) -> float:
     if not problem.has_offset:
         shares = objective.rows.class_totals / objective.total_weight
         return -float(shares @ np.log(shares)) if objective.fit_intercept else log(len(shares))
+
+    from scipy.optimize import minimize  # it is slow to load, and seldom needed
 
     def by_intercept(intercept: Any) -> tuple[float, Any]:
         theta[..., -1] = intercept.reshape(theta.shape[:-1])

@@ -12,14 +12,13 @@ from jaxlogreg.maths.sums import Block, Params
 from jaxlogreg.objective import columns, hessian
 from jaxlogreg.objective.importance import rounding_errors
 from jaxlogreg.objective.objective import Objective, View, unpack
+from jaxlogreg.objective.rerouted import rerouted
 
 _MOVED = 16  # rounding errors: a flat direction that moves a parameter by more involves it
 
 
 class Exact(Objective):
     """An objective in float64, without the floors that solvers put under the curvature."""
-
-    _faint: tuple[View, Array] | None = None
 
     @classmethod
     def of(cls, rows: Rows, *, l2: float, l1: float, fit_intercept: bool) -> Self:
@@ -32,22 +31,19 @@ class Exact(Objective):
     def view(self, theta: Array, dtype: Any = None) -> View:
         return super().view(theta, dtype)._replace(trace=None)
 
-    def mean(self, function: Any, *args: Any, cost: Cost) -> list[Array]:
-        if self._faint is None:
-            return super().mean(function, *args, cost=cost)
-        return super().mean(_without_faint(function), *self._faint, *args, cost=cost)
-
     def design(self, theta: Array = None, faint: float = 0.0) -> hessian.Factor:
         """The factor at zero, whose flat directions move no row.
 
         Given theta, rivals whose probability there is below `faint` rows' worth do not count.
         """
-        if theta is not None:
-            self._faint = self.view(theta), np.asarray(faint * self.total_weight / self.rows.n)
-        try:
+        if theta is None:
             return hessian.factor(self, self.zeros())
-        finally:
-            self._faint = None
+        given = self.view(theta), np.asarray(faint * self.total_weight / self.rows.n)
+
+        def summing(function: BlockFunction, *args: Any, cost: Cost) -> tuple[Array, ...]:
+            return self.rows.sum(_without_faint(function), *given, *args, cost=cost)
+
+        return hessian.factor(rerouted(self, summing), self.zeros())
 
     def as_terms(self, thetas: Array) -> Array:
         """A stack of thetas in the user's units, each flat; K classes against the first."""
@@ -73,7 +69,8 @@ class Exact(Objective):
         A row's weight counts as that many rows, but its class's weight scales its gradient.
         """
         stacked, cost = unpack(directions, float), self.cost(len(directions))
-        return self.mean(_score_products, self.view(theta), stacked, class_weights, cost=cost)[0]
+        by_class = np.ones(self.classes) if class_weights is None else class_weights
+        return self.mean(_score_products, self.view(theta), stacked, by_class, cost=cost)[0]
 
 
 @cache  # compiled passes know a function by its identity

@@ -1,0 +1,139 @@
+"""What both estimators share: scikit-learn's ways of taking input, and prediction."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from numbers import Integral, Real
+from typing import Any
+
+import jax
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils import check_random_state, column_or_1d
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from jaxlogreg.data.rows import NotFiniteError
+from jaxlogreg.fitting.grid import Grid
+from jaxlogreg.fitting.logits import decisions, log_probabilities, probabilities
+from jaxlogreg.fitting.model import Model
+from jaxlogreg.fitting.prediction import logits_for
+from jaxlogreg.fitting.problem import Problem
+from jaxlogreg.maths.arrays import Array
+from jaxlogreg.maths.sums import Params
+
+_SHORT = 1_000  # rows; a longer frame of mixed dtypes would be dear to convert in vain
+
+
+class Classifier(ClassifierMixin, BaseEstimator):
+    """Predictions come from `coef_` and `intercept_`, which users sometimes edit."""
+
+    class_weight: Any
+    random_state: Any
+
+    def decision_function(self, X: Any, *, offset: Any = None) -> Array:
+        """The logits: shape (n,), or (n, K) for three or more classes."""
+        if "coef_" not in vars(self):
+            check_is_fitted(self)
+        coef, intercept = np.asarray(self.coef_, float), np.asarray(self.intercept_, float)
+        if (rows := self._plain(X, coef.shape[1])) is None:
+            rows = self._matrix(X, reset=False)
+        params = (
+            Params(coef[0], intercept.reshape(())) if len(coef) == 1 else Params(coef, intercept)
+        )
+        needs_offset = "model_" in vars(self) and self.model_.has_offset
+        with finite_input():
+            return logits_for(params, None, rows, offset, needs_offset=needs_offset)
+
+    def predict(self, X: Any, *, offset: Any = None) -> Array:
+        """The likeliest label of each row."""
+        index = decisions(self.decision_function(X, offset=offset))
+        return self.classes_[index]
+
+    def predict_proba(self, X: Any, *, offset: Any = None) -> Array:
+        """Each class's probability, shape (n, K), in the order of `classes_`."""
+        return probabilities(self.decision_function(X, offset=offset))
+
+    def predict_log_proba(self, X: Any, *, offset: Any = None) -> Array:
+        """The logarithms of `predict_proba`, finite even where a probability underflows."""
+        return log_probabilities(self.decision_function(X, offset=offset))
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "coef_" in vars(self)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def _plain(self, X: Any, width: int) -> Array:
+        """X as an array, if it would surely pass scikit-learn's checks, which are slow."""
+        if (names := vars(self).get("feature_names_in_")) is not None:
+            if not (hasattr(X, "to_numpy") and X.shape[1:] == (width,) and len(X) <= _SHORT):
+                return None
+            X = X.to_numpy() if np.array_equal(X.columns, names) else None
+        plain = type(X) is np.ndarray and X.dtype.kind in "biuf" and X.shape[1:] == (width,)
+        return X if plain and len(X) else None
+
+    def _matrix(self, X: Any, *, reset: bool) -> Array:
+        """X in its own dtype and order. The first pass will check its entries for free."""
+        if isinstance(X, jax.Array) and X.ndim == 2:
+            return validate_data(self, X, reset=reset, skip_check_array=True)
+        return validate_data(self, X, reset=reset, accept_sparse=True, ensure_all_finite=False)
+
+    def _read(
+        self, read: Any, X: Any, y: Any, sample_weight: Any, offset: Any, **options: Any
+    ) -> tuple[Problem, Array, Array]:
+        """The problem, X and y. Rows are paired by position, whatever their index."""
+        if y is None:
+            raise ValueError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None."
+            )
+        names = tuple(X.columns) if hasattr(X, "columns") and hasattr(X, "dtypes") else None
+        X, class_weight = self._matrix(X, reset=True), self.class_weight
+        if not isinstance(y, jax.Array) or y.ndim != 1:
+            y = column_or_1d(y, warn=True)
+        if isinstance(class_weight, Mapping):  # a fold may lack a class that the dict names
+            present = np.unique(y).tolist()
+            if all(label in class_weight for label in present):
+                class_weight = {label: class_weight[label] for label in present}
+        if isinstance(sample_weight, Real):
+            sample_weight = np.full(X.shape[0], sample_weight)
+        problem = read(
+            X, y, sample_weight=sample_weight, offset=offset, class_weight=class_weight, **options
+        )
+        return (
+            problem._replace(names=names if names and len(set(names)) == len(names) else None),
+            X,
+            y,
+        )
+
+    def _seed(self) -> int:
+        if self.random_state is None or isinstance(self.random_state, Integral):
+            return int(self.random_state or 0)
+        return int(check_random_state(self.random_state).randint(2**31))
+
+    def _adopt(self, model: Model) -> None:
+        self.model_, self.classes_ = model, model.classes
+        self.coef_ = np.array(model.coef, ndmin=2)
+        self.intercept_ = np.array(model.intercept, ndmin=1)
+
+
+def total_weight(problem: Problem) -> float:
+    return float(problem.rows.class_totals.sum() * problem.weight_unit)
+
+
+def penalties_of(Cs: Any, l1_ratios: Any, problem: Problem) -> Grid:
+    """scikit-learn's penalty stands against C times the summed loss, and ours against the mean."""
+    for C in np.ravel(np.array(Cs, object)):
+        if not (isinstance(C, Real) and float(C) > 0):
+            raise ValueError(f"C must be a number above 0, or inf for no penalty, not {C!r}.")
+    return Grid.mixing(1 / (np.asarray(Cs, float) * total_weight(problem)), l1_ratios)
+
+
+@contextmanager
+def finite_input() -> Iterator[None]:
+    """Begin the error for a missing value with scikit-learn's words, which callers look for."""
+    try:
+        yield
+    except NotFiniteError as error:
+        found = "NaN" if np.isnan(error.value) else "infinity"
+        raise ValueError(f"Input X contains {found}. {error}") from None

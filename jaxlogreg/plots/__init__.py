@@ -1,0 +1,1 @@
+"""Pictures of models. matplotlib is optional, and is imported by the first of them."""

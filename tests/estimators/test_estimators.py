@@ -1,0 +1,146 @@
+import pickle
+
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn import linear_model
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.model_selection import GridSearchCV, StratifiedKFold
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+import jaxlogreg as jl
+from tests import oracle
+
+X, Y = oracle.make(200, 4)
+WEIGHT = np.random.default_rng(0).uniform(0, 5, 200)
+TIGHT = {"tol": 1e-10, "max_iter": 100_000}
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"C": 0.01},
+        {"C": np.inf},
+        {"C": 0.02, "l1_ratio": 1, "solver": "saga"},
+        {"l1_ratio": 0.5, "solver": "saga", "fit_intercept": False},
+        {"C": 0.01, "class_weight": "balanced"},
+        {"C": 0.01, "class_weight": {0: 3, 1: 1, 2: 2, 3: 5}},
+    ],
+    ids=str,
+)
+@pytest.mark.filterwarnings("ignore:Setting penalty=None")
+def test_c_and_l1_ratio_give_scikit_learns_optimum(options, classes):
+    X, y = oracle.make(200, 4, classes=classes)
+    ours = jl.LogisticRegression(**options).fit(X, y, WEIGHT)
+    theirs = linear_model.LogisticRegression(**options, **TIGHT, random_state=0).fit(X, y, WEIGHT)
+    for name in ("coef_", "intercept_", "classes_", "n_iter_"):
+        assert getattr(ours, name).shape == getattr(theirs, name).shape
+    assert_allclose(ours.coef_, theirs.coef_, atol=1e-5)
+    for method in ("predict", "predict_proba", "predict_log_proba"):
+        assert_allclose(getattr(ours, method)(X), getattr(theirs, method)(X), atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("estimator", "message"),
+    [
+        (jl.LogisticRegression(C=1, l2=0.1), "one pair or the other"),
+        (jl.LogisticRegression(l1_ratio=0, l1=0.1), "one pair or the other"),
+        (jl.LogisticRegression(C=0), "C must be a number above 0"),
+        (jl.LogisticRegression(l1_ratio=2), "between 0 and 1"),
+        (jl.LogisticRegression(solver="liblinear"), "penalises the intercept"),
+        (jl.LogisticRegressionCV(Cs=3, l2=[1]), "one pair or the other"),
+        (jl.LogisticRegressionCV(Cs=[1, np.nan]), "C must be a number above 0"),
+    ],
+    ids=repr,
+)
+def test_bad_options_are_named(estimator, message):
+    with pytest.raises(ValueError, match=message):
+        estimator.fit(X, Y)
+
+
+def test_it_works_in_scikit_learns_tools():
+    def search(classifier, **options):
+        grid = {"logisticregression__C": [1e-3, 0.1]}
+        pipeline = make_pipeline(StandardScaler(), classifier)
+        return GridSearchCV(pipeline, grid, scoring="neg_log_loss", cv=2, **options).fit(X, Y)
+
+    ours = pickle.loads(pickle.dumps(search(jl.LogisticRegression(), n_jobs=2)))
+    theirs = search(linear_model.LogisticRegression(**TIGHT))
+    assert_allclose(*(each.cv_results_["mean_test_score"] for each in (ours, theirs)), rtol=1e-6)
+    ours, theirs = (CalibratedClassifierCV(e.best_estimator_).fit(X, Y) for e in (ours, theirs))
+    assert_allclose(ours.predict_proba(X), theirs.predict_proba(X), atol=1e-5)
+
+
+def test_a_warm_start_goes_on_from_the_last_fit():
+    classifier = jl.LogisticRegression(warm_start=True)
+    assert classifier.fit(X, Y).n_iter_ > 2 > classifier.fit(X, Y).n_iter_
+    assert classifier.fit(X[:, :2], Y).coef_.shape == (1, 2)
+
+
+def test_random_state_seeds_the_shuffling():
+    first, again, other = (
+        jl.LogisticRegression(solver="sgd", tol=0, max_iter=1, random_state=state).fit(X, Y).coef_
+        for state in (np.random.RandomState(1), np.random.RandomState(1), 2)
+    )
+    assert_array_equal(first, again)
+    assert (first != other).all()
+
+
+def test_frames_pair_by_position_and_name_the_models_columns():
+    frame = pd.DataFrame(X, columns=list("abcd"), index=range(200, 0, -1))
+    classifier = jl.LogisticRegression().fit(frame, pd.Series(Y))
+    assert_allclose(classifier.coef_[0], oracle.optimum(X, Y)[1][0])
+    assert classifier.model_.summary(frame, Y).to_frame().index.tolist()[1:] == list("abcd")
+    with pytest.raises(ValueError, match="same order"):
+        classifier.predict(frame[list("dcba")])
+
+
+def test_predictions_follow_edited_coefficients():
+    classifier = jl.LogisticRegression().fit(jnp.asarray(X), jnp.asarray(Y))
+    classifier.coef_[0, 1:], classifier.intercept_ = 0, np.array([2.0])
+    assert_allclose(classifier.decision_function(X), X[:, 0] * classifier.coef_[0, 0] + 2)
+    assert classifier.model_.coef.all()
+
+
+def test_offsets_are_not_forgotten():
+    classifier = jl.LogisticRegression().fit(X, Y, offset=WEIGHT)
+    assert_allclose(classifier.coef_[0], oracle.optimum(X, Y, offset=WEIGHT)[1][0])
+    with pytest.raises(ValueError, match="fitted with offsets"):
+        classifier.predict(X)
+
+
+@pytest.mark.parametrize(
+    ("classes", "options", "solver"),
+    [
+        (2, {"Cs": 4, "l1_ratios": [0], "scoring": "neg_log_loss"}, "newton-cholesky"),
+        (3, {"Cs": [0.05, 0.5], "l1_ratios": [0.2, 0.8], "scoring": "neg_log_loss"}, "saga"),
+        (2, {"Cs": [1e-3, 1], "l1_ratios": [0], "scoring": "roc_auc"}, "newton-cholesky"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:.*use_legacy_attributes")
+def test_cross_validation_is_scikit_learns(classes, options, solver):
+    X, y = oracle.make(200, 4, classes=classes)
+    ours = jl.LogisticRegressionCV(**options, cv=3).fit(X, y, WEIGHT)
+    theirs = linear_model.LogisticRegressionCV(
+        **options, **TIGHT, cv=3, solver=solver, use_legacy_attributes=False, random_state=0
+    ).fit(X, y, WEIGHT)
+    for name in ("scores_", "Cs_", "C_", "l1_ratio_", "coef_", "intercept_"):
+        assert np.shape(getattr(ours, name)) == np.shape(getattr(theirs, name)), name
+        assert_allclose(getattr(ours, name), getattr(theirs, name), 1e-5, 1e-5, err_msg=name)
+    assert ours.coefs_paths_.shape == theirs.coefs_paths_.shape
+    assert_allclose(ours.coefs_paths_[..., :-1], theirs.coefs_paths_[..., :-1], atol=1e-5)
+    assert_allclose(ours.score(X, y), theirs.score(X, y), 1e-5)
+
+
+def test_the_default_grid_comes_from_the_data():
+    ours, path = (
+        jl.LogisticRegressionCV().fit(1e3 * X, Y),
+        jl.cross_validate(X, Y, folds=StratifiedKFold()),
+    )
+    assert_allclose(ours.l2_, 1e6 * path.best.l2)
+    assert_allclose(ours.scores_[:, 0], -path.fold_losses, rtol=1e-6)
+    assert_allclose(jl.LogisticRegression(C=ours.C_).fit(1e3 * X, Y).coef_, ours.coef_, rtol=1e-6)
