@@ -1,5 +1,5 @@
 """`python -m jaxlogreg`."""
 
-from jaxlogreg.cli.app import app
+from jaxlogreg.cli.app import main
 
-app(prog_name="jaxlogreg")
+main()

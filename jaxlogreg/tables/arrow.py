@@ -73,6 +73,12 @@ def strings(texts: Sequence[str]) -> pa.Array:
     )
 
 
+def from_numpy(values: np.ndarray, valid: np.ndarray | None = None) -> pa.Array:
+    bitmap = None if valid is None else pa.py_buffer(np.packbits(valid, bitorder="little"))
+    buffers = [bitmap, pa.py_buffer(np.ascontiguousarray(values))]
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
+
+
 def holds(cells: pa.Array, byte: bytes) -> bool:
     """Whether any of a whole column of text holds the byte."""
     return byte in bytes(cells.buffers()[2] or b"")

@@ -1,6 +1,6 @@
 """Where a new file has the columns of a fitted model."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -34,12 +34,16 @@ class Binding(NamedTuple):
     kept: list[int]
 
 
+def label_texts(classes: Iterable[Any]) -> list[str]:
+    return [label.decode() if isinstance(label, bytes) else str(label) for label in classes]
+
+
 def plain_encoding(
     names: Sequence[Any] | None, terms: int, classes: Sequence[Any], first_index: int | None
 ) -> Encoding:
     """For a model fitted in Python, whose columns are numbers. `first_index` is a LIBSVM file's."""
     numeric = all(type(label) in (int, float) for label in classes)
-    texts = (label.decode() if isinstance(label, bytes) else str(label) for label in classes)
+    texts = label_texts(classes)
     target = Target(Category("", tuple(texts), numeric), tuple(range(len(classes))))
     if first_index is not None:
         return Encoding(indices=((first_index, first_index + terms - 1),), target=target)

@@ -29,7 +29,7 @@ class Request:
     offset: str | None = None
     positive: str | None = None
     any_label: bool = False
-    memory: int = MEMORY  # bytes of rows; more are streamed from a temporary file
+    memory: float = MEMORY  # bytes of rows; more are streamed from a temporary file
 
 
 @dataclass
@@ -65,6 +65,13 @@ class Batch(NamedTuple):
     y: np.ndarray  # indices into the classes
     weight: np.ndarray | None = None
     offset: np.ndarray | None = None
+
+    @staticmethod
+    def joined(X: Any, parts: Sequence["Batch"]) -> "Batch":
+        """X with all that goes with the rows of `parts`."""
+        _, *others = zip(*parts, strict=True)
+        joined: Any = (None if part[0] is None else np.concatenate(part) for part in others)
+        return Batch(X, *joined)
 
 
 @dataclass
@@ -109,6 +116,4 @@ class Dataset:
                 X[start : (start := start + len(batch.y))] = batch.X
                 batch = batch._replace(X=None)
             parts.append(batch)
-        blocks, *others = zip(*parts, strict=True)
-        joined: Any = (None if part[0] is None else np.concatenate(part) for part in others)
-        return Batch(vstack(blocks, "csr") if X is None else X, *joined)
+        return Batch.joined(vstack([part.X for part in parts], "csr") if X is None else X, parts)

@@ -46,7 +46,7 @@ class Matcher:
             for category in (encoding.target.labels, *encoding.categories)
         ]
         self._sparse: list[LibsvmTable] = []
-        self.bindings: list[Binding] = []
+        self._bindings: list[Binding] = []
         if encoding.indices is not None:
             if choices.keep:
                 raise ValueError("--keep is for tables; a LIBSVM file has no such columns.")
@@ -57,8 +57,12 @@ class Matcher:
         expected = [*map(name_of, encoding.columns), *filter(None, [choices.target])]
         for path in paths:
             table = open_table(path, dialect, expected, labels)
-            self.bindings.append(bind(table, encoding, choices))
+            self._bindings.append(bind(table, encoding, choices))
             self.account.rows_above += table.skipped
+
+    @property
+    def kept_names(self) -> list[str]:
+        return [binding.table.names[j] for binding in self._bindings[:1] for j in binding.kept]
 
     def __iter__(self) -> Iterator[Matched]:
         for matched in self._libsvm() if self._sparse else self._tables():
@@ -68,7 +72,7 @@ class Matcher:
 
     def _tables(self) -> Iterator[Matched]:
         design, account, numeric = Design(self._encoding), self.account, self._encoding.numbers
-        for binding in self.bindings:
+        for binding in self._bindings:
             for chunk in binding.table.chunks():
                 numbers = read_numbers(chunk, binding.numbers)
                 extras = read_extras(chunk, binding.extras)

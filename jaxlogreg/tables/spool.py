@@ -18,7 +18,7 @@ class _Stored(NamedTuple):
 class Spool:
     """The file has no name, so it is gone when the process ends, however it ends."""
 
-    def __init__(self, budget: int) -> None:
+    def __init__(self, budget: float) -> None:
         self.budget = budget
         self._pieces: list[dict[Any, np.ndarray | _Stored]] = []
         self._bytes = 0

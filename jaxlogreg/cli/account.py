@@ -1,0 +1,64 @@
+"""What was read, and what was left out or merged, in words and as JSON."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from math import isfinite
+from typing import Any
+
+from jaxlogreg.quoting import counted, listed, quoted
+from jaxlogreg.tables.dataset import Account
+
+_MOST = 8  # columns in one line
+
+
+def remarks(account: Account, fate: str) -> Iterator[str]:
+    """`fate` is what became of the rows that lack a value."""
+    if account.rows_above:
+        yield f"Skipped {counted(account.rows_above, 'row')} above the table."
+    if lost := account.rows_read - account.rows:
+        cause = f"Missing: {_tally(account.missing)}." if account.missing else "Their weight is 0."
+        yield f"{fate} {counted(lost, 'row')}. {cause}"
+    by_reason = defaultdict(list)
+    for name, reason in account.left_out.items():
+        by_reason[reason].append(name)
+    for reason, names in by_reason.items():
+        yield f"Left out {listed(names, 50)}: {reason}."
+    for name, pairs in account.respelled.items():
+        merged = ", ".join(f"{quoted(text)} as {quoted(level)}" for text, level in pairs[:3])
+        yield f"In {quoted(name)}, read {merged}{', and more' * (len(pairs) > 3)}."
+    for name, levels in account.unseen.items():
+        named = {level: count for level, count in levels.items() if level}
+        yield (
+            f"Unseen levels of {quoted(name)} add nothing to the logit, in "
+            f"{counted(levels.total(), 'row')}: {_tally(named, 4)}."
+        )
+
+
+def as_dict(account: Account) -> dict[str, Any]:
+    return {
+        "rows": account.rows,
+        "rows_read": account.rows_read,
+        "missing": dict(account.missing),
+        "left_out": account.left_out,
+        "unseen": {name: levels.total() for name, levels in account.unseen.items()},
+    }
+
+
+def print_json(report: Mapping[str, Any]) -> None:
+    """A figure that is not valid is null: JSON has no NaN."""
+    print(json.dumps(_finite(report), indent=2, allow_nan=False))
+
+
+def _finite(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _finite(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_finite, value))
+    return None if isinstance(value, float) and not isfinite(value) else value
+
+
+def _tally(counts: Mapping[str, int], most: int = _MOST) -> str:
+    names = sorted(counts, key=lambda name: -counts[name])
+    shown = ", ".join(f"{quoted(name)} ({counts[name]:,})" for name in names[:most])
+    return shown + (f" and {len(names) - most:,} more" if len(names) > most else "")

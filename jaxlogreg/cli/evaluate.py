@@ -1,0 +1,65 @@
+"""`jaxlogreg evaluate`."""
+
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from jaxlogreg.cli.account import as_dict, print_json, remarks
+from jaxlogreg.cli.inputs import progress, read_for_model
+from jaxlogreg.cli.options import NewColumns, Reading
+from jaxlogreg.cli.outputs import check_outputs, save_picture
+from jaxlogreg.fitting.metrics import metrics_of
+from jaxlogreg.quoting import counted
+from jaxlogreg.tables.binding import label_texts
+
+_FIGURES = ("log_loss", "accuracy", "roc_auc", "brier", "calibration_error", "threshold")
+
+
+def run(
+    path: Path,
+    paths: list[Path],
+    columns: NewColumns,
+    reading: Reading,
+    *,
+    weight: str | None,
+    threshold: float,
+    as_json: bool,
+    plot: Path | None,
+) -> None:
+    check_outputs({"--plot": plot}, [path, *paths])
+    model, rows = read_for_model(path, paths, columns, reading, labelled=True, weight=weight)
+    logits, y, weights, weighted = [], [], [], False
+    with progress() as show:
+        for matched in rows:
+            if matched.usable.any():
+                logits.append(model.logits(matched.X, offset=matched.extras.get("offset")))
+                y.append(matched.y)
+                weights.append(matched.extras.get("weight", np.ones(len(logits[-1]))))
+                weighted |= "weight" in matched.extras
+            show(rows.account.rows_read)
+    rows.account.require_rows(paths)
+    numbered = metrics_of(
+        np.concatenate(logits),
+        np.concatenate(y),
+        np.arange(len(model.classes)),
+        sample_weight=np.concatenate(weights) if weighted else None,
+        threshold=threshold,
+    )
+    metrics = replace(numbered, classes=model.classes)
+
+    if not as_json:
+        print(f"Read {counted(rows.account.rows_read, 'row')}{', with weights' * weighted}.")
+    for line in remarks(rows.account, "Left out"):
+        print(line, file=sys.stderr if as_json else sys.stdout)
+    if as_json:
+        figures = {name: getattr(metrics, name) for name in _FIGURES}
+        table = {"classes": label_texts(model.classes), "confusion": metrics.confusion.tolist()}
+        print_json(as_dict(rows.account) | figures | table)
+    else:
+        print(f"\n{metrics}")
+    if plot:
+        from jaxlogreg import plots
+
+        save_picture(plots.calibration(metrics), plot)

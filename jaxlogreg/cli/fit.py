@@ -1,0 +1,107 @@
+"""`jaxlogreg fit`."""
+
+import sys
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import jaxlogreg as jl
+from jaxlogreg.cli.account import remarks
+from jaxlogreg.cli.inputs import read_for_fit
+from jaxlogreg.cli.options import Columns, Fitting, Reading, Results
+from jaxlogreg.cli.outputs import check_model_path, check_outputs, save_picture
+from jaxlogreg.cli.process import NOT_CONVERGED
+from jaxlogreg.cli.solving import arguments_for, in_flags, options_for
+from jaxlogreg.quoting import listed
+from jaxlogreg.tables.dataset import Dataset
+
+if TYPE_CHECKING:
+    from jaxlogreg.fitting.model import Model
+
+_STD_ERR_COEFFICIENTS = 2_000  # beyond this, the exact Hessian takes far longer than the fit
+_SEPARATED_GAP = 1e-3  # a partly separated fit is this near to its infimum; a wholly one is not
+
+
+def run(
+    paths: list[Path], columns: Columns, fitting: Fitting, results: Results, reading: Reading
+) -> None:
+    outputs = {"--output": results.output, "--checkpoint": fitting.checkpoint}
+    labels = columns.target if str(columns.target).lower().endswith(".npy") else None
+    check_outputs(outputs | {"--plot": results.plot}, [*paths, labels])
+    check_model_path(results.output)
+    options = options_for(fitting)
+    with read_for_fit(paths, columns, reading, fitting.memory) as dataset:
+        from jaxlogreg.cli import report  # after the reading, so that bad files are told at once
+
+        terms = _terms(dataset)
+        if not results.as_json:
+            print(report.what_was_read(dataset))
+        for line in remarks(dataset.account, "Left out"):
+            print(line, file=sys.stderr if results.as_json else sys.stdout, flush=True)
+        data = arguments_for(dataset, fitting)
+        with in_flags() as warnings:
+            path = jl.cross_validate(**data, **options) if fitting.cv else None
+            numbered = path.best if path else jl.fit(**data, **options)
+        model = _in_the_users_terms(numbered, dataset, terms)
+        if results.output:  # first, so that nothing that follows can lose the fit
+            model.save(results.output)
+        summary = _summary(numbered, data, results)
+        if summary:
+            summary = replace(summary, names=model.feature_names, classes=model.classes)
+
+    findings = report.Findings(model, summary, path, dataset.account)
+    if results.as_json:
+        report.print_as_json(findings)
+    else:
+        report.print_as_text(findings, every_term=results.every_term)
+    sys.stdout.flush()
+    for warning in warnings:
+        if model.separating_columns:
+            numbers, names = listed(numbered.separating_columns), listed(model.separating_columns)
+            warning = warning.replace(f"olumns {numbers}", f"olumns {names}", 1)
+        print(f"Warning: {warning}", file=sys.stderr)
+    if results.plot:
+        _plot(model, path, results.plot)
+    if fitting.tol != 0 and not _has_converged(model, fitting.tol):
+        sys.exit(NOT_CONVERGED)
+
+
+def _terms(dataset: Dataset) -> list[str]:
+    terms = dataset.encoding.terms()
+    if len(set(terms)) < len(terms):
+        repeated = [term for term, count in Counter(terms).items() if count > 1]
+        raise ValueError(f"Two columns give a term named {listed(repeated)}. Rename one.")
+    return terms
+
+
+def _in_the_users_terms(model: "Model", dataset: Dataset, terms: list[str]) -> "Model":
+    """The fit saw numbered columns and classes."""
+    return replace(
+        model,
+        classes=dataset.classes,
+        feature_names=tuple(terms),
+        separating_columns=tuple(terms[j] for j in model.separating_columns),
+        encoding=dataset.encoding.to_json(),
+    )
+
+
+def _summary(model: "Model", data: dict[str, Any], results: Results) -> Any:
+    """Only of a fit at its maximum: of any other, the table would not be the saved model's."""
+    small = model.coef.size <= _STD_ERR_COEFFICIENTS
+    wanted = (small or results.robust) if results.std_err is None else results.std_err
+    if not wanted or model.l2 or model.l1 or not _has_converged(model, None):
+        return None
+    return model.summary(**data, robust=results.robust)
+
+
+def _has_converged(model: "Model", tol: float | None) -> bool:
+    """Partial separation is common and leaves a sound model, with a warning."""
+    near = model.status == "separated" and model.gap <= (tol or _SEPARATED_GAP)
+    return near or model.status == "converged"
+
+
+def _plot(model: "Model", path: Any, file: Path) -> None:
+    from jaxlogreg import plots
+
+    save_picture(plots.penalty_path(path) if path else plots.convergence(model), file)

@@ -1,0 +1,62 @@
+"""How the program ends: with an exit code and at most a short message, never a traceback."""
+
+import gc
+import io
+import os
+import signal
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any, NoReturn
+
+from typer.core import TyperGroup
+
+CHECK_FAILED, BAD_INPUT, NOT_CONVERGED = 1, 2, 3
+_BY_SIGNAL = 128
+_BROKEN_PIPE = _BY_SIGNAL + 13
+
+
+class Commands(TyperGroup):
+    def main(self, args: Sequence[str] | None = None, *_: Any, **options: Any) -> NoReturn:
+        args = list(sys.argv[1:] if args is None else args) or ["--help"]
+        try:
+            sys.exit(super().main(args, **options | {"standalone_mode": False}) or 0)
+        except Exception as error:
+            if (message := _message(error)) is None:
+                raise
+            message = "".join(c if c.isprintable() else repr(c)[1:-1] for c in message)
+            print(f"Error: {message}", file=sys.stderr)
+            sys.exit(BAD_INPUT)
+
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:  # as after `| head`, which is no failure to report
+            sys.exit(_BROKEN_PIPE)
+
+
+def run_and_exit(app: Callable[..., Any]) -> None:
+    """Run as a process of its own, whose global settings are ours to choose."""
+    gc.set_threshold(200_000)  # collections during imports take a tenth of a small fit
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(_BY_SIGNAL + number))
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        app(prog_name="jaxlogreg")
+    except SystemExit as end:
+        # Every file is closed by now, and unloading JAX would take another tenth.
+        with suppress(BrokenPipeError):
+            sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(int(end.code or 0))
+
+
+def _message(error: Exception) -> str | None:
+    """None for a fault of ours, whose traceback is wanted."""
+    if hasattr(error, "format_message"):  # Typer's errors moved between its versions
+        return f"{error.format_message()} See --help."
+    if isinstance(error, OSError) and error.filename:
+        return f"{os.fsdecode(error.filename)!r}: {error.strerror}."
+    if isinstance(error, MemoryError):
+        return f"There is not enough memory. {error}"
+    return str(error) if isinstance(error, ValueError | OSError | ImportError) else None

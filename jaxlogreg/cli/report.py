@@ -1,0 +1,142 @@
+"""The report of a fit, as text and as JSON."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxlogreg.cli.account import as_dict, print_json
+from jaxlogreg.fitting.display import aligned, number, printable
+from jaxlogreg.fitting.model import Model
+from jaxlogreg.maths.sums import Params
+from jaxlogreg.quoting import counted, listed, quoted
+from jaxlogreg.tables.dataset import Account, Dataset
+
+_WHOLE, _CUT = 60, 40  # a table of more rows than the first is cut to the second
+
+
+class Findings(NamedTuple):
+    model: Model
+    summary: Any  # None where there are no standard errors
+    path: Any  # of the cross-validation, if there was one
+    account: Account
+
+
+def what_was_read(dataset: Dataset) -> str:
+    encoding, classes = dataset.encoding, dataset.classes
+    columns = counted(dataset.terms, "index", "indices")
+    if encoding.indices is None:
+        columns = counted(len(encoding.columns), "feature")
+        if encoding.categories:
+            kinds = counted(len(encoding.categories), "category", "categories")
+            columns += f" ({kinds}; {counted(dataset.terms, 'term')} in all)"
+    labels = (
+        f"{listed(classes[1:])} against {listed(classes[:1])}"
+        if len(classes) == 2
+        else f"{len(classes):,} classes, {listed(classes, 8)}"
+    )
+    return (
+        f"Read {counted(dataset.account.rows_read, 'row')} and {columns}.\n"
+        f"Target {quoted(encoding.target.labels.name)}: {labels}."
+    )
+
+
+def print_as_text(findings: Findings, *, every_term: bool) -> None:
+    model, summary = findings.model, findings.summary
+    if findings.path:
+        print(f"\n{findings.path}")
+    penalties = [f"{name} = {getattr(model, name):.3g}" for name in ("l2", "l1")]
+    print(
+        f"\nStatus: {model.status}, after {counted(model.iterations, 'iteration')} and "
+        f"{counted(model.passes, 'pass', 'passes')}. Log loss {_log_loss(model):.6f}",
+        *(text for text, value in zip(penalties, (model.l2, model.l1), strict=True) if value),
+        sep=", ",
+        end=".\n\n",
+    )
+    if summary:
+        title, blank, heading, *lines = str(summary).split("\n")
+        rows = lines.index("")
+        shown = rows if every_term or rows <= _WHOLE else _CUT
+        print(title, blank, heading, *lines[:shown], *_rest(rows - shown), *lines[rows:], sep="\n")
+    else:
+        print(*_plain_table(model, every_term), "", _why_plain(model), sep="\n")
+
+
+def print_as_json(findings: Findings) -> None:
+    model, summary, path = findings.model, findings.summary, findings.path
+    params = _params(model)
+    report = {
+        "status": model.status,
+        **as_dict(findings.account),
+        "log_loss": _log_loss(model),
+        "classes": model.classes.tolist(),
+        "l2": model.l2,
+        "l1": model.l1,
+        "iterations": model.iterations,
+        "passes": model.passes,
+        "gap": float(model.gap),
+        "separating": list(model.separating_columns),
+        **_by_name(params, model.classes, model),
+    }
+    if summary:
+        for name in ("std_err", "p_value"):
+            report[name] = _by_name(getattr(summary, name), model.classes[1:], model)
+        report |= {name: getattr(summary, name) for name in ("deviance", "null_deviance", "aic")}
+    if path:
+        columns = {"l2": path.l2, "l1": path.l1, "log_loss": path.losses}
+        report["cv"] = {name: values.tolist() for name, values in columns.items()}
+    print_json(report)
+
+
+def _params(model: Model) -> Params:
+    """With no penalty only differences between classes count: each is given against the first."""
+    if model.coef.ndim == 1 or model.l2 or model.l1:
+        return model.params
+    return Params(model.coef - model.coef[0], model.intercept - model.intercept[0])
+
+
+def _log_loss(model: Model) -> float:
+    penalty = model.l2 * np.sum(model.coef**2) + model.l1 * np.abs(model.coef).sum()
+    return float(model.history.objective[-1] - penalty)
+
+
+def _by_name(params: Params, classes: np.ndarray, model: Model) -> dict[str, Any]:
+    def named(values: list[float]) -> dict[str, float]:
+        return dict(zip(model.feature_names or (), values, strict=True))
+
+    intercept, coef = np.asarray(params.intercept).tolist(), params.coef.tolist()
+    if model.coef.ndim == 1:
+        return {"intercept": intercept, "coef": named(coef)}
+    labels = list(map(str, classes.tolist()))
+    return {
+        "intercept": dict(zip(labels, intercept, strict=True)),
+        "coef": dict(zip(labels, map(named, coef), strict=True)),
+    }
+
+
+def _plain_table(model: Model, every_term: bool) -> list[str]:
+    """When it is cut short, it shows the largest coefficients."""
+    params, names = _params(model), ["(intercept)", *(model.feature_names or ())]
+    table = np.column_stack([np.atleast_1d(params.intercept), np.atleast_2d(params.coef)])
+    places = np.arange(table.size).reshape(table.shape)[:, int(not model.fit_intercept) :].ravel()
+    total, values = len(places), table.ravel()
+    if total > _WHOLE and not every_term:
+        places = np.sort(places[np.argpartition(-np.abs(values[places]), _CUT)[:_CUT]])
+    rows = [["class", "term", "coef"]]
+    for place in places.tolist():
+        k, j = divmod(place, len(names))
+        rows.append([printable(model.classes[k]), printable(names[j]), number(values[place])])
+    lines = aligned(rows, left=[0, 1]) if len(table) > 1 else aligned([row[1:] for row in rows])
+    return lines + _rest(total - len(places), "smaller ")
+
+
+def _rest(count: int, kind: str = "") -> list[str]:
+    return [f"... and {count:,} {kind or 'more '}terms: see --all or --json."] if count else []
+
+
+def _why_plain(model: Model) -> str:
+    if model.l2 or model.l1:
+        zeros = f"{np.sum(model.coef == 0):,} of {model.coef.size:,} coefficients are 0. "
+        return zeros * bool(model.l1) + "A penalised fit has no valid standard errors."
+    if model.status == "converged":
+        return "For standard errors, add --std-err."
+    return "Standard errors were not computed."
