@@ -22,7 +22,7 @@ from jaxlogreg.cli.process import Commands, run_and_exit
 app = Typer(cls=Commands, add_completion=False, pretty_exceptions_enable=False)
 
 _FILES = "CSV, TSV, Parquet, LIBSVM or .npy files."
-Data = Annotated[list[Path], Argument(metavar="DATA...", help=_FILES, show_default=False)]
+Data = Annotated[list[Path], Argument(metavar="DATA", help=_FILES, show_default=False)]
 Saved = Annotated[Path, Argument(metavar="MODEL", help="A saved model.", show_default=False)]
 
 
@@ -99,7 +99,7 @@ def evaluate(
 def check(
     columns: Columns,
     reading: Reading,
-    data: Annotated[list[Path] | None, Argument(metavar="[DATA...]", help=_FILES)] = None,
+    data: Annotated[list[Path] | None, Argument(metavar="DATA", help=_FILES)] = None,
 ) -> None:
     """Check the hand-derived gradient and Hessian, on your data or on generated rows."""
     from jaxlogreg.cli.check import run

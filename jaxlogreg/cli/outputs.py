@@ -43,14 +43,14 @@ def check_model_path(path: Path | None) -> None:
         )
 
 
-def save_picture(axes: Any, path: Path) -> None:
+def save_picture(figure: Any, path: Path) -> None:
     from matplotlib import pyplot
 
     from jaxlogreg.fitting.atomic import replacing
 
     with replacing(path) as temporary:
-        axes.figure.savefig(temporary, dpi=150)
-    pyplot.close(axes.figure)
+        figure.savefig(temporary, dpi=150)
+    pyplot.close(figure)
 
 
 def _check_picture(path: Path) -> None:

@@ -19,8 +19,9 @@ _BROKEN_PIPE = _BY_SIGNAL + 13
 class Commands(TyperGroup):
     def main(self, args: Sequence[str] | None = None, *_: Any, **options: Any) -> NoReturn:
         args = list(sys.argv[1:] if args is None else args) or ["--help"]
+        options["standalone_mode"] = False
         try:
-            sys.exit(super().main(args, **options | {"standalone_mode": False}) or 0)
+            sys.exit(super().main(args, **options) or 0)
         except Exception as error:
             if (message := _message(error)) is None:
                 raise

@@ -22,7 +22,7 @@ class Findings(NamedTuple):
 
 
 def what_was_read(dataset: Dataset) -> str:
-    encoding, classes = dataset.encoding, dataset.classes
+    encoding, classes = dataset.encoding, dataset.classes.tolist()
     columns = counted(dataset.terms, "index", "indices")
     if encoding.indices is None:
         columns = counted(len(encoding.columns), "feature")

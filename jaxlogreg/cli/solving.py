@@ -23,7 +23,7 @@ _KEYWORD = re.compile(
 
 
 def options_for(fitting: Fitting) -> dict[str, Any]:
-    """The keywords of `fit` or `cross_validate`, checked as far as can be before the data is read."""
+    """The keywords of `fit` or `cross_validate`, checked before the data is read."""
     l2, l1 = _penalties("--l2", fitting.l2), _penalties("--l1", fitting.l1)
     options: dict[str, Any] = {
         "class_weight": "balanced" if fitting.balanced else None,

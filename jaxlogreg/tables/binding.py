@@ -44,7 +44,7 @@ def plain_encoding(
     """For a model fitted in Python, whose columns are numbers. `first_index` is a LIBSVM file's."""
     numeric = all(type(label) in (int, float) for label in classes)
     texts = label_texts(classes)
-    target = Target(Category("", tuple(texts), numeric), tuple(range(len(classes))))
+    target = Target(Category("", tuple(texts), numeric, is_target=True), tuple(range(len(classes))))
     if first_index is not None:
         return Encoding(indices=((first_index, first_index + terms - 1),), target=target)
     if names is None or list(names) == list(range(terms)):

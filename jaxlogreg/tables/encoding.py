@@ -6,7 +6,7 @@ reader that ignored the addition would predict wrongly.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -85,7 +85,7 @@ class Encoding:
             encoding = cls(
                 columns=tuple(map(_column_from_json, saved["columns"])),
                 indices=runs and tuple((int(first), int(last)) for first, last in runs),
-                target=Target(labels, tuple(saved["target"]["classes"])),
+                target=Target(replace(labels, is_target=True), tuple(saved["target"]["classes"])),
                 weight=saved["weight"],
                 offset=saved["offset"],
                 width=saved["width"],

@@ -1,7 +1,7 @@
 """The levels of a category: how they are gathered from files, and how cells are matched to them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from typing import NamedTuple
 
@@ -21,9 +21,11 @@ class Category:
     name: str
     levels: tuple[str | None, ...]
     numeric: bool = False  # whether levels are matched as numbers, so that 2.0 is 2
+    is_target: bool = False
 
     def key(self, text: str | None, spelling: Spelling, mark: str = ".") -> str | None:
-        if text is None or (key := spelling.key(text)) is None:
+        key_of = spelling.key if self.is_target else spelling.loose_key
+        if text is None or (key := key_of(text)) is None:
             return None
         return spelling.key(code(text, mark) or key) if self.numeric else key
 
@@ -41,8 +43,8 @@ class Levels(NamedTuple):
 class Vocabulary:
     """The distinct spellings in one column, numbered as they come. Number 0 is the empty cell."""
 
-    def __init__(self, name: str, spelling: Spelling) -> None:
-        self.name, self._spelling = name, spelling
+    def __init__(self, name: str, spelling: Spelling, *, is_target: bool = False) -> None:
+        self.name, self._spelling, self._is_target = name, spelling, is_target
         self._numbers = {"": 0}
         self._counts = np.zeros(1, np.int64)
         self._is_missing = np.ones(1, bool)
@@ -96,10 +98,11 @@ class Vocabulary:
     def levels(self) -> Levels:
         """In sorted order, the missing level last, each under its commonest spelling."""
         numeric = self._codes is not None
+        words = Category(self.name, (), is_target=self._is_target)
         texts: Sequence[str | None] = self._codes or list(self._numbers)
         groups: dict[str | None, list[int]] = {}
         for number in np.argsort(-self._counts, kind="stable")[: np.count_nonzero(self._counts)]:
-            key = None if self._is_missing[number] else self._spelling.key(texts[number] or "")
+            key = None if self._is_missing[number] else words.key(texts[number], self._spelling)
             groups.setdefault(key, []).append(number)
         keys: list[str | None] = []
         keys += sorted(filter(None, groups), key=Decimal if numeric else None)
@@ -112,7 +115,8 @@ class Vocabulary:
             respelled += [(text, spellings[0]) for text in spellings if key and text != shown[-1]]
         used = of_spelling >= 0
         counts = np.bincount(of_spelling[used], self._counts[used]).astype(np.int64)
-        return Levels(Category(self.name, tuple(shown), numeric), counts, of_spelling, respelled)
+        category = replace(words, levels=tuple(shown), numeric=numeric)
+        return Levels(category, counts, of_spelling, respelled)
 
     def _describe(self, new: list[str], mark: str) -> None:
         missing = [self._spelling.key(text) is None for text in new]

@@ -28,7 +28,7 @@ class Matched(NamedTuple):
 
     usable: np.ndarray
     X: Any
-    y: np.ndarray | None
+    y: Any  # indices into the classes, if the target is read
     extras: dict[str, np.ndarray]
     kept: list[Texts]
 

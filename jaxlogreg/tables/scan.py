@@ -67,7 +67,7 @@ class _Scan:
         self._first, self._request, self._spool = first, request, spool
         self.roles, self.account = roles_in(first, request), Account()
         self._features = Features(first, self.roles, self.account)
-        self._labels = Vocabulary(first.names[self.roles.target], first.spelling)
+        self._labels = Vocabulary(first.names[self.roles.target], first.spelling, is_target=True)
         self._dtype = np.dtype(np.float32)  # until a file has wider numbers
 
     def add(self, chunk: Chunk, at: Mapping[int, int]) -> None:

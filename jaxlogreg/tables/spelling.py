@@ -1,6 +1,6 @@
 """What the text of one cell means: a missing value, a number, or a level.
 
-Saved encodings match levels by `Spelling.key` and `code`, so what those two treat as the same
+Saved encodings match levels by `Spelling`'s keys and by `code`, so what those treat as the same
 must never change within a version of the encoding.
 """
 
@@ -49,6 +49,10 @@ class Spelling:
             return None
         return text if self.keep_case else folded
 
+    def loose_key(self, text: str) -> str | None:
+        """The same, and blind to a full stop at the end. A label with one is an error instead."""
+        return (key := self.key(text)) and (key.rstrip(".") or key)
+
     def number(self, text: str, mark: str) -> float | None:
         """NaN for a missing value, and None for text that is not certainly one number."""
         text = plain(text).casefold()
@@ -90,6 +94,8 @@ def decimal_mark(cells: Iterable[str], delimiter: str) -> str:
         possible = [mark for mark in ".," if _with_point(text, mark) is not None]
         votes.update(possible if len(possible) == 1 else [])
         doubtful |= len(possible) == 2
+    if len(votes) == 2 and delimiter != ",":
+        return DOUBTFUL
     if votes:
         return "," if votes[","] > votes["."] else "."
     # Semicolons are what a spreadsheet writes where the comma is the decimal mark.
