@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+import jaxlogreg as jl
 from jaxlogreg.cli.account import as_dict, print_json, remarks
 from jaxlogreg.cli.inputs import progress, read_for_model
 from jaxlogreg.cli.options import NewColumns, Reading
@@ -60,6 +61,4 @@ def run(
     else:
         print(f"\n{metrics}")
     if plot:
-        from jaxlogreg import plots
-
-        save_picture(plots.calibration(metrics), plot)
+        save_picture(jl.plot_calibration(metrics), plot)

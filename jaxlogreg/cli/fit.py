@@ -102,6 +102,5 @@ def _has_converged(model: "Model", tol: float | None) -> bool:
 
 
 def _plot(model: "Model", path: Any, file: Path) -> None:
-    from jaxlogreg import plots
 
-    save_picture(plots.penalty_path(path) if path else plots.convergence(model), file)
+    save_picture(jl.plot_path(path) if path else jl.plot_convergence(model), file)

@@ -1,18 +1,21 @@
 """Parsed rows, kept for the fit: in memory up to a budget, and beyond it in a temporary file."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from tempfile import TemporaryFile, gettempdir
 from threading import Lock
-from typing import IO, Any, NamedTuple
+from typing import IO, Any
 
 import numpy as np
 
 Piece = dict[Any, np.ndarray]
 
 
-class _Stored(NamedTuple):
-    position: int
+@dataclass
+class _Held:
     dtype: np.dtype
+    array: np.ndarray | None  # None once it is in the file
+    position: int = 0
 
 
 class Spool:
@@ -20,7 +23,7 @@ class Spool:
 
     def __init__(self, budget: float) -> None:
         self.budget = budget
-        self._pieces: list[dict[Any, np.ndarray | _Stored]] = []
+        self._pieces: list[dict[Any, _Held]] = []
         self._bytes = 0
         self._file: IO[bytes] | None = None
         self._lock = Lock()  # a fit may read ahead in one pass while it starts the next
@@ -30,13 +33,15 @@ class Spool:
         return self._file is not None
 
     def append(self, piece: Piece) -> None:
-        self._pieces.append(dict(piece))
-        self._bytes += sum(array.nbytes for array in piece.values() if not _is_mapped(array))
+        arrays = {
+            key: each if _is_mapped(each) else _narrowest(each) for key, each in piece.items()
+        }
+        self._pieces.append({key: _Held(piece[key].dtype, arrays[key]) for key in piece})
+        self._bytes += sum(array.nbytes for array in arrays.values() if not _is_mapped(array))
         if self._bytes > self.budget:
-            for held in self._pieces[-1:] if self.on_disk else self._pieces:
-                for key, array in held.items():
-                    if isinstance(array, np.ndarray) and not _is_mapped(array):
-                        held[key] = self._store(array)
+            for parts in self._pieces[-1:] if self.on_disk else self._pieces:
+                for held in parts.values():
+                    self._store(held)
 
     def __iter__(self) -> Iterator[Piece]:
         return map(self._loaded, self._pieces)
@@ -51,31 +56,31 @@ class Spool:
             self._file.close()
         self._pieces, self._bytes, self._file = [], 0, None
 
-    def _store(self, array: np.ndarray) -> _Stored:
+    def _store(self, held: _Held) -> None:
+        if held.array is None or _is_mapped(held.array):
+            return
         if self._file is None:
             self._file = TemporaryFile(buffering=0)  # noqa: SIM115
-        stored = _Stored(self._file.tell(), array.dtype)
         try:
-            np.lib.format.write_array(self._file, _narrowest(array), allow_pickle=False)
+            held.position = self._file.tell()
+            np.lib.format.write_array(self._file, held.array, allow_pickle=False)
         except OSError as error:
             raise OSError(
                 f"The parsed rows do not fit in {gettempdir()!r} ({error}). Set TMPDIR to a folder "
                 "with more room."
             ) from None
-        return stored
+        held.array = None
 
-    def _loaded(self, piece: dict[Any, np.ndarray | _Stored]) -> Piece:
-        return {
-            key: self._load(held) if isinstance(held, _Stored) else held
-            for key, held in piece.items()
-        }
+    def _loaded(self, parts: dict[Any, _Held]) -> Piece:
+        return {key: self._load(held).astype(held.dtype, copy=False) for key, held in parts.items()}
 
-    def _load(self, stored: _Stored) -> np.ndarray:
+    def _load(self, held: _Held) -> np.ndarray:
+        if held.array is not None:
+            return held.array
         assert self._file is not None
         with self._lock:
-            self._file.seek(stored.position)
-            array = np.lib.format.read_array(self._file, allow_pickle=False)
-        return array.astype(stored.dtype, copy=False)
+            self._file.seek(held.position)
+            return np.lib.format.read_array(self._file, allow_pickle=False)
 
 
 def _is_mapped(array: np.ndarray) -> bool:
@@ -84,9 +89,14 @@ def _is_mapped(array: np.ndarray) -> bool:
 
 
 def _narrowest(array: np.ndarray) -> np.ndarray:
-    """Without loss. A digit and its comma would otherwise grow from two bytes to eight."""
-    for dtype in (np.int8, np.int16, np.float32):
-        with np.errstate(all="ignore"):
-            if all(np.array_equal(part.astype(dtype), part) for part in (array[:8], array)):
-                return array.astype(dtype)
-    return array
+    """A copy that loses nothing. A digit and its comma would otherwise grow to eight bytes.
+
+    Arrow can then reuse its own buffer, which it would never have given back to the system.
+    """
+    with np.errstate(all="ignore"):
+        for dtype in (np.int8, np.int16, np.float32) if array.itemsize > 4 else (np.int8, np.int16):
+            if np.array_equal(array[:64].astype(dtype), array[:64]):
+                narrow = array.astype(dtype)
+                if np.array_equal(narrow, array):
+                    return narrow
+    return array.copy(order="K")
