@@ -143,9 +143,10 @@ def _large(path: Path, size: float) -> None:
     report = json.loads(run.output)
     found, errors = (list(part["coef"].values()) for part in (report, report["std_err"]))
     print(
-        f"\n{path.stat().st_size / 1e9:.1f} GB, {report['rows']:,} x {columns}: {run.seconds:.1f} s, "
-        f"{run.peak_bytes / 1e9:.2f} GB of memory, {report['status']} in {report['passes']} passes; "
-        f"the worst coefficient is {np.abs((found - coef) / errors).max():.1f} standard errors off"
+        f"\n{path.stat().st_size / 1e9:.1f} GB, {report['rows']:,} x {columns}\n"
+        f"  {run.seconds:.1f} s, {run.peak_bytes / 1e9:.2f} GB of memory, {report['status']} in "
+        f"{report['passes']} passes\n  the worst coefficient is "
+        f"{np.abs((found - coef) / errors).max():.1f} standard errors from the truth"
     )
 
 
@@ -153,7 +154,7 @@ def _write(path: Path, blocks: Any) -> None:
     with path.open("wb", buffering=0) as file:
         for X, y in blocks:
             table = pa.table({f"x{j}": column for j, column in enumerate(X.T)} | {"y": y})
-            pyarrow.csv.write_csv(table, file, pyarrow.csv.WriteOptions(not file.tell()))
+            pyarrow.csv.write_csv(table, file, pyarrow.csv.WriteOptions(include_header=not file.tell()))
 
 
 def _theta(report: dict[str, Any]) -> np.ndarray:

@@ -96,9 +96,9 @@ def _header_row(
     below_data = False  # there a name is just a value
     for n in top if wanted else ():
         filled = [plain(cell).casefold() for cell in rows[n] if cell.strip()]
-        if not wanted.isdisjoint(filled) and len(filled) >= max(min(width, 2), width // 2):
-            if not (below_data and any(map(is_numeral, filled))):
-                return n
+        names_one = not wanted.isdisjoint(filled) and len(filled) >= max(min(width, 2), width // 2)
+        if names_one and not (below_data and any(map(is_numeral, filled))):
+            return n
         below_data |= len(filled) == width
     top = [n for n in top if not _is_title(rows[n], width)] or top[:1]
     below = [row for n, row in rows.items() if n > top[0] and len(row) == width]
