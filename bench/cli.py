@@ -154,7 +154,9 @@ def _write(path: Path, blocks: Any) -> None:
     with path.open("wb", buffering=0) as file:
         for X, y in blocks:
             table = pa.table({f"x{j}": column for j, column in enumerate(X.T)} | {"y": y})
-            pyarrow.csv.write_csv(table, file, pyarrow.csv.WriteOptions(include_header=not file.tell()))
+            pyarrow.csv.write_csv(
+                table, file, pyarrow.csv.WriteOptions(include_header=not file.tell())
+            )
 
 
 def _theta(report: dict[str, Any]) -> np.ndarray:

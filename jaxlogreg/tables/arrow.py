@@ -4,7 +4,7 @@
 small fit. The conversions here avoid both.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
@@ -26,7 +26,13 @@ class ArrowChunk(Chunk):
     columns: list[pa.Array]
 
     def texts(self, column: int) -> Texts:
-        coded = self.columns[column].cast(pa.string()).dictionary_encode(null_encoding="encode")
+        try:
+            coded = self.columns[column].cast(pa.string()).dictionary_encode(null_encoding="encode")
+        except pa.ArrowException:
+            raise ValueError(
+                f"{self.cell(0, column)}: a column of {self.columns[column].type} is neither text "
+                "nor numbers. Leave it out with --ignore."
+            ) from None
         return Texts(
             [text or "" for text in coded.dictionary.to_pylist()], np.from_dlpack(coded.indices)
         )
@@ -84,7 +90,7 @@ def holds(cells: pa.Array, byte: bytes) -> bool:
     return byte in bytes(cells.buffers()[2] or b"")
 
 
-def read_ahead(items: Iterator[T]) -> Iterator[T]:
+def read_ahead(items: Iterator[T]) -> Generator[T, None, None]:
     """Have a thread make the next item while the caller works on this one."""
     with ThreadPoolExecutor(1) as thread:
         coming = thread.submit(next, items, None)

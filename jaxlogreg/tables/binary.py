@@ -1,27 +1,24 @@
 """Files that hold numbers as numbers: Parquet and NumPy's .npy."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from jaxlogreg.quoting import counted, quoted
 from jaxlogreg.tables.arrow import ArrowChunk, read_ahead
-from jaxlogreg.tables.source import CHUNK_CELLS, Chunk, Dialect, Table, Texts
+from jaxlogreg.tables.source import CHUNK_CELLS, Chunk, Dialect, Table, Texts, unreadable
 
 _MIN_ROWS = 256
 
 
 class ParquetTable(Table):
     def __init__(self, path: Path, dialect: Dialect) -> None:
-        from pyarrow.parquet import ParquetFile
-
-        self._open = lambda: ParquetFile(
-            pa.OSFile(bytes(path)), buffer_size=2**16, pre_buffer=False
-        )
-        with self._open() as file:
+        with _open_parquet(path) as file:
             schema = file.schema_arrow
         header = ["" if name.startswith("__index_level_") else name for name in schema.names]
         super().__init__(path, dialect, header, len(header))
@@ -30,15 +27,26 @@ class ParquetTable(Table):
         self.opaque = frozenset(j for j, kind in kinds if pa.types.is_nested(kind))
 
     def chunks(self) -> Iterator[Chunk]:
-        return read_ahead(self._chunks())
-
-    def _chunks(self) -> Iterator[Chunk]:
         start = 0
-        with self._open() as file:
-            for batch in file.iter_batches(_rows_per_chunk(self)):
+        with (
+            _open_parquet(self.path) as file,
+            closing(read_ahead(file.iter_batches(_rows_per_chunk(self)))) as batches,
+        ):
+            for batch in batches:
                 if batch.num_rows:
                     yield ArrowChunk(self, start, batch.num_rows, batch.columns)
                 start += batch.num_rows
+
+
+@contextmanager
+def _open_parquet(path: Path) -> Iterator[Any]:
+    from pyarrow.parquet import ParquetFile
+
+    try:
+        with pa.OSFile(bytes(path)) as file:  # from a name, Arrow would also open URLs
+            yield ParquetFile(file, buffer_size=2**16, pre_buffer=False)
+    except (pa.ArrowException, OSError) as error:
+        raise unreadable(path, error) from None
 
 
 class ArrayTable(Table):
@@ -92,7 +100,7 @@ def _mapped(path: Path) -> np.ndarray:
     try:
         array = np.lib.format.open_memmap(path, "r")
     except ValueError as error:
-        raise ValueError(f"{quoted(path, 200)} cannot be read as a NumPy array: {error}") from None
+        raise unreadable(path, error) from None
     if array.ndim not in (1, 2) or array.dtype.kind not in "biufSU":
         raise ValueError(
             f"{quoted(path, 200)} must hold a matrix of real numbers or text, not an array of "

@@ -4,7 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Collection, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -16,7 +16,7 @@ import pyarrow.csv
 from jaxlogreg.quoting import counted, quoted
 from jaxlogreg.tables.arrow import ArrowChunk, holds, read_ahead
 from jaxlogreg.tables.layout import Row, find_layout, is_blank, split
-from jaxlogreg.tables.source import Chunk, Dialect, Table
+from jaxlogreg.tables.source import Chunk, Dialect, Table, unreadable
 
 COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 BLOCK_BYTES = 2**22  # Arrow reads up to 32 blocks ahead
@@ -41,6 +41,8 @@ def open_text(path: Path, encoding: str) -> Iterator[TextIO]:
             f"{quoted(path, 200)} is not {encoding} text ({getattr(error, 'reason', error)}). Name "
             "its encoding, as in --encoding cp1252 or --encoding utf-16, or save it as UTF-8."
         ) from None
+    except OSError as error:
+        raise unreadable(path, error) from None
 
 
 def head_of(path: Path, encoding: str) -> list[str]:
@@ -76,27 +78,27 @@ class TextTable(Table):
         self._is_padded = layout.delimiter == " " or any(map(padded.search, head))
 
     def chunks(self) -> Iterator[Chunk]:
-        return iter(()) if self._is_empty else read_ahead(self._chunks())
+        if self._is_empty:
+            return
+        start, quotes_checked = 0, False
+        try:
+            with ExitStack() as files:
+                for batch in files.enter_context(closing(read_ahead(iter(self._batches(files))))):
+                    columns = batch.columns
+                    if not quotes_checked and any(holds(cells, b"\n") for cells in columns):
+                        self._check_quotes()
+                        quotes_checked = True
+                    if batch.num_rows:
+                        yield ArrowChunk(self, start, batch.num_rows, columns)
+                    start += batch.num_rows
+        except (pa.ArrowException, OSError, UnicodeError) as error:
+            self._check_widths()
+            raise unreadable(self.path, error) from None
 
     def row_number(self, row: int) -> int:
         return next(islice(self._rows(), row, None))[0]
 
-    def _chunks(self) -> Iterator[Chunk]:
-        start, quotes_checked = 0, False
-        try:
-            with ExitStack() as files:
-                for batch in self._batches(files):
-                    columns = batch.columns
-                    if not quotes_checked and any(holds(cells, b"\n") for cells in columns):
-                        quotes_checked = self._check_quotes()
-                    if batch.num_rows:
-                        yield ArrowChunk(self, start, batch.num_rows, columns)
-                    start += batch.num_rows
-        except (pa.ArrowInvalid, UnicodeError) as error:
-            self._check_widths()
-            raise ValueError(f"{quoted(self.path, 200)} cannot be read: {error}") from None
-
-    def _batches(self, files: ExitStack) -> Iterator[pa.RecordBatch]:
+    def _batches(self, files: ExitStack) -> pyarrow.csv.CSVStreamingReader:
         delimiter, width = self._layout.delimiter, self._layout.width
         if self._is_padded:
             self._check_quotes()
@@ -148,7 +150,7 @@ class TextTable(Table):
                     f"{quoted(self._layout.delimiter.join(row))}."
                 ) from None
 
-    def _check_quotes(self) -> bool:
+    def _check_quotes(self) -> None:
         """A quote that is never closed would swallow the rows below it, with no error."""
         with open_text(self.path, self._encoding) as file:
             reader: Any = split(file, self._layout.delimiter, strict=True)
@@ -157,7 +159,7 @@ class TextTable(Table):
                 number, line = number + 1, reader.line_num
                 try:
                     if next(reader, None) is None:
-                        return True
+                        return
                 except csv.Error:
                     if reader.line_num > line + 1:
                         raise ValueError(

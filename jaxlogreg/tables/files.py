@@ -4,8 +4,6 @@ import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-import pyarrow as pa
-
 from jaxlogreg.quoting import quoted
 from jaxlogreg.tables.binary import ArrayTable, ParquetTable
 from jaxlogreg.tables.delimited import TextTable, head_of
@@ -66,7 +64,4 @@ def open_table(
         )
     if kind == "csv":
         return TextTable(path, dialect, head_of(path, dialect.encoding), names)
-    try:
-        return ParquetTable(path, dialect)
-    except pa.ArrowException as error:
-        raise ValueError(f"{quoted(path, 200)} cannot be read as Parquet: {error}") from None
+    return ParquetTable(path, dialect)

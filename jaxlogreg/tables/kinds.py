@@ -44,8 +44,9 @@ def kind_of(counts: Mapping[str, int]) -> Kind:
         is_money = prefix in set("$€£¥") or suffix in set("$€£¥%")
         if 2 * count > len(words) and (count > _MANY or is_money or not prefix + suffix):
             return "number"
-    if len(words) > _MANY:  # codes, such as ticket numbers, of which some have no letter
-        return "category"
+    whole = all(text.strip().isdigit() for text in counts.keys() - words.keys())
+    if len(words) > _MANY and whole and identifies_rows(len(counts), total):
+        return "category"  # codes, such as ticket numbers, of which some have no letter
     return "number" if numbers >= 0.5 or len(counts) > 2 * len(words) else "category"
 
 

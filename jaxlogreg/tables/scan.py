@@ -135,7 +135,7 @@ class _Scan:
             X = design.matrix(np.asarray(piece["numbers"], dtype), levels)
             return Batch(X, class_of[piece["labels"]], piece.get("weight"), piece.get("offset"))
 
-        size = account.rows * design.row_bytes * dtype.itemsize // 8
+        size = account.rows * (design.row_bytes if level_of else design.terms * dtype.itemsize)
         return Dataset(encoding, classes, account, design.terms, size, self._spool, encode)
 
     def _start_again(self, names: list[str]) -> None:

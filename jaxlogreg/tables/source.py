@@ -41,7 +41,7 @@ class Table(ABC):
     mark = "."  # the decimal mark
     skipped = 0  # rows above the table
     categories: frozenset[int] = frozenset()  # columns that the file itself declares to be
-    opaque: frozenset[int] = frozenset()  # columns of lists, records or bytes
+    opaque: frozenset[int] = frozenset()  # columns of lists or records
 
     def __init__(self, path: Path, dialect: Dialect, header: Sequence[str] | None, width: int):
         if width > MAX_COLUMNS:
@@ -88,3 +88,7 @@ class Chunk(ABC):
 
     def cell(self, row: int, column: int) -> str:
         return self.table.cell(self.start + row, column)
+
+
+def unreadable(path: Path, error: Exception) -> ValueError:
+    return ValueError(f"{quoted(path, 200)} cannot be read, and may be damaged: {error!s:.300}")

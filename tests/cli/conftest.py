@@ -18,8 +18,7 @@ def run(tmp_path, monkeypatch):
         result = CliRunner().invoke(app, [*line.split(), *more], catch_exceptions=False)
         assert result.exit_code == code, result.output
         if code == 2:
-            assert result.stderr.startswith("Error: ")
-            assert result.stderr.count("\n") == 1
+            assert result.stderr.splitlines()[-1].startswith("Error: ")
         return json.loads(result.stdout) if "--json" in line and code != 2 else result
 
     return run

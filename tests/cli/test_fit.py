@@ -42,7 +42,14 @@ def test_three_classes_are_given_against_the_first(run):
 def test_the_report_says_what_was_read(run):
     Path("people.csv").write_text(as_text(changed(ROWS, "age", "NA", [0, 1])), "utf-8")
     result = run(FIT)
-    for expected in ("Read 120 rows", "Left out 2 rows", "'age' (2)", "'name'", "'seen'", "std err"):
+    for expected in (
+        "Read 120 rows",
+        "Left out 2 rows",
+        "'age' (2)",
+        "'name'",
+        "'seen'",
+        "std err",
+    ):
         assert expected in result.stdout
     assert re.search(r"^town=Köln +-?\d", result.stdout, re.M)
     assert not result.stderr
@@ -150,13 +157,14 @@ def test_names_stay_text_in_the_terminal(run, options):
 )
 def test_bad_input_gets_one_line_and_changes_no_file(run, line, message):
     os.link("people.csv", "link")
-    assert message in run(line, code=2).stderr
+    (error,) = run(line, code=2).stderr.splitlines()
+    assert message in error
     assert sorted(os.listdir()) == ["link", "people.csv"]
     assert Path("people.csv").read_text("utf-8") == as_text(ROWS)
 
 
 def test_check(run, monkeypatch):
-    assert run("check people.csv --target town").stdout.count("PASS") == 2
+    assert run("check").stdout.count("PASS") == 4
     right = jl.gradient
     monkeypatch.setattr(jl, "gradient", lambda at, l2, **data: right(at, l2=2 * l2, **data))
-    assert "Gradient: FAIL" in run("check", code=1).stdout
+    assert "Gradient: FAIL" in run("check people.csv --target sick", code=1).stdout

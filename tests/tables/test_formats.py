@@ -22,7 +22,7 @@ def test_parquet_of_every_type(read, tmp_path):
     assert found.account.left_out.keys() == {"name", "seen", "column8"}
     np.testing.assert_array_equal(found.X, np.r_[np.delete(X, 3, axis=0), X[[3]]])
     assert read(path).account.left_out["tags"] == "not text or numbers"
-    with pytest.raises(ValueError, match="cannot be read as Parquet"):
+    with pytest.raises(ValueError, match=r"data.csv' cannot be read"):
         read(path.read_bytes()[:-50])
 
 
@@ -43,7 +43,7 @@ def test_npy_with_its_labels_inside_or_beside(read, tmp_path):
     with pytest.raises(ValueError, match="as many labels"):
         read(matrix, target=str(labels))
     np.save(labels, Y.astype(object))
-    with pytest.raises(ValueError, match="cannot be read as a NumPy array"):
+    with pytest.raises(ValueError, match=r"y.npy' cannot be read"):
         read(matrix, target=str(labels))
 
 

@@ -82,11 +82,16 @@ REFUSED = {
     "row 3, column 'dose': 'inf' is not a finite": as_text(changed(ROWS, "dose", "inf", [1])),
     "row 2, column 'age': 'years'": with_line(1, "years,mg,,,,\n"),
     "row 2, column 'age': 'unknown'": as_text(changed(ROWS, "age", "unknown", range(80))),
+    "row 2, column 'age': 'Q0 lost'": as_text(
+        [[f"Q{i} lost" if i < 20 else row[0], *row[1:]] for i, row in enumerate(ROWS)]
+    ),
     r"row 2, column 'age': '\$\d+'": as_text(changed(ROWS, "age", lambda text: f"${text}")),
     r"row 2, column 'age': '\d+ kg'": as_text(changed(ROWS, "age", lambda text: f"{text} kg")),
     "row 5, column 'dose': '1,5' does not suit": as_text(changed(ROWS, "dose", "1,5", [3])),
     "row 2, column 'dose': '1,234' could be": as_text(changed(ROWS, "dose", "1,234")),
-    "row 2, column 'dose': '1.234' could be": as_text(changed(ROWS, "dose", "1.234"), delimiter=";"),
+    "row 2, column 'dose': '1.234' could be": as_text(
+        changed(ROWS, "dose", "1.234"), delimiter=";"
+    ),
     "row 31 has 2 cells where the others have 6": with_line(30, "40,1.5\n"),
     "row 31 has 7 cells": with_line(30, "40,1,5,Bath,Ann,2020-01-01,no\n"),
     "row 31 opens a quote": with_line(30, '40,1.5,Bath,Ann,2020-01-01,"no\n'),
