@@ -4,12 +4,14 @@ Each row is hashed from its bits, and the hashes are added up modulo 2**32. Inte
 a sum of floats would change with the order. It is there to catch accidents, and is no signature.
 """
 
-from array import array
 from functools import lru_cache
 
+import jax
 import numpy as np
 from scipy.sparse import issparse
 
+from jaxlogreg.data.device import DeviceRows
+from jaxlogreg.data.host import host_rows
 from jaxlogreg.data.rows import Cost, Rows
 from jaxlogreg.maths.arrays import Array, csr_view, namespace
 from jaxlogreg.maths.sums import Block
@@ -18,7 +20,23 @@ MODULUS = 2**32
 _STIR = np.uint32(0x9E3779B1)  # any odd number with its bits well mixed
 
 
-def block_checksum(block: Block, keys: Array) -> tuple[Array]:
+def chunk_checksum(block: Block, keys: Array) -> int:
+    if isinstance(block.X, jax.Array):
+        return int(DeviceRows(block, len(keys)).sum(_of_block, keys, cost=Cost())[0])
+    return int(_of_block(block, keys)[0])
+
+
+def checksum(rows: Rows) -> int:
+    """The checksum that the rows know, or else one from a pass."""
+    if (known := getattr(rows, "checksum", None)) is not None:
+        return known
+    keys = _multipliers(len(rows.class_totals), 4)
+    if isinstance(rows, DeviceRows) and rows.sparse:  # the matrix is on the host as well
+        rows = host_rows(rows.on_host(), len(keys), rows.meter)
+    return int(rows.nearby().sum(_of_block, keys, cost=Cost())[0]) % MODULUS
+
+
+def _of_block(block: Block, keys: Array) -> tuple[Array]:
     """Of the rows that have weight. `keys` holds a uint32 for each class."""
     xp, hashes = namespace(keys), _row_hashes(block.X)
     if len(keys) == 2:  # several times faster than a gather
@@ -32,49 +50,6 @@ def block_checksum(block: Block, keys: Array) -> tuple[Array]:
     if block.weight is not None:
         hashes = xp.where(block.weight > 0, hashes, 0)
     return (hashes.sum(dtype=np.uint32),)
-
-
-def checksum(rows: Rows, keys: Array = None) -> int:
-    """The checksum that the rows know, or else one from a pass."""
-    if (known := getattr(rows, "checksum", None)) is not None:
-        return known
-    keys = _multipliers(len(rows.class_totals), 4) if keys is None else keys
-    return int(rows.nearby().sum(block_checksum, keys, cost=Cost())[0]) % MODULUS
-
-
-class Ledger:
-    """What the chunks of one pass held."""
-
-    def __init__(self) -> None:
-        self.rows, self.total, self._checksums = 0, 0, array("L")
-
-    def add(self, rows: int, checksum: int) -> None:
-        self.rows, self.total = self.rows + rows, (self.total + checksum) % MODULUS
-        self._checksums.append(checksum % MODULUS)
-
-    def require_same(self, first: "Ledger") -> None:
-        if (self.rows, self.total) == (first.rows, first.total):
-            return
-        if not self.rows:
-            raise ValueError(
-                f"batches() gave {first.rows} rows on the first pass, but ended at chunk 0 on a "
-                "later one. It must return a fresh iterator each time: a fit takes several passes."
-            )
-        now, then = np.asarray(self._checksums), np.asarray(first._checksums)
-        common = min(len(now), len(then))
-        new, moved = ~np.isin(now, then), now[:common] != then[:common]
-        number = np.argmax(new if new.any() else np.append(moved, True))
-        cause = (
-            f"it ended before chunk {number}"
-            if number == len(now)
-            else f"chunk {number} is not as it was on the first pass"
-        )
-        count = "more" if self.rows > first.rows else self.rows
-        raise ValueError(
-            f"The stream changed between passes: {cause} (chunks count from 0). "
-            + (self.rows != first.rows) * f"It had {first.rows} rows then, and has {count} now. "
-            + "batches() must give the same rows each time, in any order; seed whatever is random."
-        )
 
 
 def _row_hashes(X: Array) -> Array:

@@ -69,9 +69,9 @@ class HostRows(ResidentRows):
         self.meter.passes += 1
         return shuffled_buffers(self.block, batch_size, rng)
 
-    def blocks(self, cost: Cost) -> list[Block]:
-        """Views of the blocks in which a pass reads the rows."""
-        return [self._view(span) for span in self._spans(cost)]
+    def blocks(self, cost: Cost, workers: int) -> list[Block]:
+        """Views of the blocks in which so many threads would read the rows."""
+        return [self._view(span) for span in self._spans(cost, workers)]
 
     def _column_major(self) -> bool:
         return abs(self.block.X.strides[0]) < abs(self.block.X.strides[1])
@@ -79,14 +79,14 @@ class HostRows(ResidentRows):
     def _run(self) -> int:
         return 8 if self._column_major() else 1
 
-    def _spans(self, cost: Cost) -> list[slice]:
+    def _spans(self, cost: Cost, workers: int = 0) -> list[slice]:
         """Blocks of about equal size, as many for each thread."""
         row_bytes = (self.entries_per_row + _TEMPORARIES * cost.values_per_row) * max(
             self.dtype.itemsize, 4
         )
         if self.n * row_bytes <= _SHARED_BYTES:
             return [slice(0, self.n)]
-        rows, workers = self._block_rows(row_bytes, cost), threads.workers()
+        rows, workers = self._block_rows(row_bytes, cost), workers or threads.workers()
         count = min(-(-self.n // (rows * workers)) * workers, self.n)
         return [slice(self.n * i // count, self.n * (i + 1) // count) for i in range(count)]
 

@@ -6,7 +6,7 @@ hold things that belong to one thread, such as a database connection, and Ctrl-C
 
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any
 
 import numpy as np
@@ -39,6 +39,8 @@ def overlapped(
 
     def results(futures: deque[Future]) -> Iterator[Any]:
         while futures:
+            # Waking for each result would take Python's lock, and a core, from the workers.
+            wait([futures[min(len(futures), 4 * threads.workers()) - 1]])
             yield futures.popleft().result()
 
     try:

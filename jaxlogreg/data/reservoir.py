@@ -14,7 +14,8 @@ from jaxlogreg.maths.arrays import Array
 from jaxlogreg.maths.sums import Block
 
 _SLACK = 1.25  # times the size wanted may gather before the bars are lowered
-_DEAD_ENTRIES = 2**22  # rows above their bars are left lying until they hold so many entries
+_DEAD_ENTRIES = 2**24  # rows above their bars are left lying until they hold so many entries
+_FEW = 0.05  # of the rows; so few are picked faster than all are given a ticket
 _SEED = 0x5A3F1E  # unlike the seeds from which users make labels
 
 
@@ -33,11 +34,8 @@ class Reservoir:
 
     def offer(self, rows: ResidentRows, size: int) -> None:
         """Keep copies of some of the rows, so as to hold about `size` of all that were offered."""
-        keys, weight = self._rng.random(rows.n, np.float32), rows.block.weight
-        if weight is not None:
-            keys = np.divide(keys, weight, out=np.full(rows.n, np.inf), where=weight > 0)
-        chosen = np.flatnonzero(keys < float(self._bars.max()))
-        y, keys = rows.block.y[chosen].astype(np.int32), keys[chosen]
+        chosen, keys = self._candidates(rows.n, rows.block.weight)
+        y = rows.block.y[chosen].astype(np.int32)
         alive = keys < self._bars[y]
         self._alive += int(np.count_nonzero(alive))
         if self._alive > _SLACK * size:
@@ -58,6 +56,18 @@ class Reservoir:
         block = join([conform(_below(*part, bars)[0]) for part in self._parts])
         chance = np.minimum(bars[block.y] * (1 if block.weight is None else block.weight), 1)
         return Sample(block, None if np.isinf(bars).all() else chance)
+
+    def _candidates(self, n: int, weight: Array) -> tuple[Array, Array]:
+        """The indices and keys of the new rows whose keys are below the highest bar."""
+        rng, top = self._rng, float(self._bars.max())
+        if weight is None and top < _FEW:
+            chosen = np.sort(rng.choice(n, rng.binomial(n, top), replace=False, shuffle=False))
+            return chosen, top * rng.random(len(chosen))
+        keys = rng.random(n, np.float32)
+        if weight is not None:
+            keys = np.divide(keys, weight, out=np.full(n, np.inf), where=weight > 0)
+        chosen = np.flatnonzero(keys < top)
+        return chosen, keys[chosen]
 
     def _lowered(self, size: int, *more: tuple[Array, Array]) -> tuple[Array, int]:
         """Bars that leave about `size` rows, shared equally by the classes that have enough."""

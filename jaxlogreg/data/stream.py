@@ -1,18 +1,21 @@
 """Rows that come in chunks, from the start again for each pass."""
 
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing
 from functools import partial
+from itertools import count
 from typing import Any, Protocol
 
 import numpy as np
 
 from jaxlogreg.data import overlap
-from jaxlogreg.data.checksum import Ledger, block_checksum, checksum
-from jaxlogreg.data.device import on_accelerator
+from jaxlogreg.data.checksum import chunk_checksum
 from jaxlogreg.data.host import add_up
 from jaxlogreg.data.layout import Layout, weighed
+from jaxlogreg.data.ledger import Audit
 from jaxlogreg.data.meter import Meter
+from jaxlogreg.data.placement import where_it_lies
 from jaxlogreg.data.resident import ResidentRows
 from jaxlogreg.data.rows import BlockFunction, Cost, Rows
 from jaxlogreg.data.sampling import Lottery, Sample, join
@@ -51,9 +54,10 @@ class StreamRows(Rows):
         self.checksum, self.meter = survey.ledger.total, Meter()
         self.meter.passes = 1
         self._chunks, self._survey, self._layout = chunks, survey, layout
-        self._keys, self._factors = keys, factors
+        self._keys, self._factors, self._keeps_order = keys, factors, True
 
     def sum(self, function: BlockFunction, *args: Any, cost: Cost) -> tuple[Array, ...]:
+        cost = cost._replace(stays=False)
         with closing(self._pass(lambda rows: rows.sum(function, *args, cost=cost), cost)) as sums:
             return tuple(add_up(sums))
 
@@ -86,7 +90,7 @@ class StreamRows(Rows):
         with closing(self._pass(lambda r: (r, r.map(score, *args, cost=cost)), cost)) as scored:
             for rows, scores in scored:
                 if not np.isfinite(scores.max()):
-                    finite, scores = False, np.nan_to_num(scores, nan=1e30, posinf=1e30)
+                    finite, scores = False, lottery.bounded(scores)
                 tickets = lottery.tickets(rows.n)
                 winners = lottery.winners(scores, tickets)
                 taken = self._layout.conform(rows.take(winners))
@@ -111,7 +115,7 @@ class StreamRows(Rows):
         for number, block in enumerate(self._chunks.blocks(None)):
             if len(block.y):
                 with self._chunks.blaming(number):
-                    self._survey.where_it_lies(block, len(self._keys)).require_finite()
+                    where_it_lies(block, len(self._keys)).require_finite()
 
     @property
     def _binary(self) -> bool:
@@ -125,31 +129,34 @@ class StreamRows(Rows):
     ) -> Any:
         """`work` of each part of each chunk, in order. Raises at the end if the rows changed."""
         self.meter.passes += 1
-        survey, ledger, classes = self._survey, Ledger(), len(self._keys)
+        survey, classes, fixed = self._survey, len(self._keys), self._chunks.fixed
+        audit = Audit(survey.ledger, self.meter.passes if self._keeps_order else None)
 
-        def task(raw: Block) -> tuple[int, int, Any]:
+        def task(raw: Block, trusted: bool) -> tuple[int, int | None, Any]:
             # The checksum goes first: it brings the rows into cache, at the pace of the memory.
-            if self._chunks.fixed:
-                found = 0
-            elif on_accelerator(raw.X):
-                found = checksum(survey.where_it_lies(raw, classes), self._keys)
-            else:
-                found = int(block_checksum(raw, self._keys)[0])
+            found = None if trusted else chunk_checksum(raw, self._keys)
             return len(raw.y), found, work(survey.placed(weighed(raw, self._factors), classes))
 
-        def tasks(block: Block) -> tuple[list[overlap.Task], int]:
-            parts = survey.parts(block, classes, cost)
-            most = 0 if survey.reuses_buffers else overlap.depth(block)
-            return [partial(task, part) for part in parts], most
+        def tasks(number: int, block: Block) -> tuple[list[overlap.Task], int]:
+            rows = len(block.y)
+            trusted = fixed or audit.trusts(number, rows, rows * self.entries_per_row)
+            parts = survey.parts(block, cost)
+            return [partial(task, part, trusted) for part in parts], survey.depth(block)
 
-        with closing(overlap.overlapped(map(tasks, self._chunks.blocks(rng)))) as chunks:
+        with closing(overlap.overlapped(map(tasks, count(), self._chunks.blocks(rng)))) as chunks:
             for results in chunks:
-                rows = total = 0
-                for count, found, result in results:
-                    rows, total = rows + count, total + found
+                rows, checksums = 0, []
+                for length, found, result in results:
+                    rows += length
+                    checksums.append(found)
                     yield result
-                ledger.add(rows, total)
-                if ledger.rows > self.n:
+                if not fixed:
+                    audit.record(rows, None if None in checksums else sum(checksums))
+                if audit.rows > self.n:
                     break
-        if not self._chunks.fixed:
-            ledger.require_same(survey.ledger)
+        self._keeps_order &= audit.in_step
+        if not (fixed or audit.balances):
+            if audit.thorough or audit.rows != self.n:
+                raise audit.complaint()
+            self._keeps_order = False  # rows may merely have moved out of a chunk that was trusted
+            deque(self._pass(lambda _: None, Cost()), maxlen=0)

@@ -1,13 +1,15 @@
 """What the first pass over a stream keeps, and where each chunk is worked on."""
 
+from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import Any
 
-from jaxlogreg.data.checksum import Ledger, checksum
-from jaxlogreg.data.device import on_accelerator
+from jaxlogreg.data import overlap, threads
+from jaxlogreg.data.checksum import chunk_checksum
+from jaxlogreg.data.compiled import on_accelerator
 from jaxlogreg.data.host import host_rows
-from jaxlogreg.data.meter import Meter
-from jaxlogreg.data.overlap import ReuseWatch
-from jaxlogreg.data.placement import place
+from jaxlogreg.data.ledger import Ledger
+from jaxlogreg.data.placement import place, where_it_lies
 from jaxlogreg.data.reservoir import Reservoir
 from jaxlogreg.data.resident import ResidentRows
 from jaxlogreg.data.rows import Cost
@@ -18,42 +20,52 @@ from jaxlogreg.maths.sums import Block
 class Survey:
     """A checksum, a sample, and whether the stream refills its buffers."""
 
-    def __init__(self, devices: Any = None) -> None:
-        self.ledger, self.reservoir, self.reuses_buffers = Ledger(), Reservoir(), False
-        self._watch, self._devices = ReuseWatch(), devices
-        self._meter = Meter()  # for single chunks, so that they share compiled code
+    def __init__(self, devices: Any = None, *, reuses_buffers: bool = False) -> None:
+        self.ledger, self.reservoir, self.reuses_buffers = Ledger(), Reservoir(), reuses_buffers
+        self._devices = devices
 
-    def add(self, block: Block, keys: Array, sample_size: int) -> None:
-        """Take in a chunk; `keys` holds a uint32 for each class so far."""
-        self.reuses_buffers = self.reuses_buffers or self._watch.sees_again(block)
-        if not (len(block.y) and len(keys)):  # no row so far has weight
-            self.ledger.add(len(block.y), 0)
-            return
-        rows = self.where_it_lies(block, len(keys))
-        self.ledger.add(rows.n, checksum(rows, keys))
-        self.reservoir.offer(rows, sample_size)
+    def take_in(self, chunks: Iterable[tuple[Block, Array, int]]) -> bool:
+        """The first pass. With each chunk come a uint32 for each class so far, and the size of
+        sample wanted. It is void, and returns False, if a chunk was overwritten while in use.
+        """
+        watch, sound = overlap.ReuseWatch(), True
 
-    def end(self) -> None:
-        """Let go of the last chunks."""
-        self._watch = ReuseWatch()
+        def task(part: Block, keys: Array) -> tuple[int, int]:
+            return len(part.y), chunk_checksum(part, keys) if len(keys) else 0
 
-    def parts(self, block: Block, classes: int, cost: Cost) -> list[Block]:
+        def tasks() -> Iterator[tuple[list[overlap.Task], int]]:
+            nonlocal sound
+            most = 0
+            for number, (block, keys, size) in enumerate(chunks):
+                self.reuses_buffers = self.reuses_buffers or watch.sees_again(block)
+                if not (sound := not (most and self.reuses_buffers)):
+                    return
+                # Nothing overlaps until a ring of buffers would have come round.
+                most = self.depth(block) if number >= overlap.depth(block) else 0
+                yield [partial(task, part, keys) for part in self.parts(block, Cost())], most
+                if len(block.y) and len(keys):
+                    self.reservoir.offer(where_it_lies(block, len(keys)), size)
+
+        for results in overlap.overlapped(tasks()):
+            self.ledger.add(*map(sum, zip((0, 0), *results, strict=True)))
+        return sound
+
+    def depth(self, block: Block) -> int:
+        """How many chunks may be in use while another is read."""
+        return 0 if self.reuses_buffers else overlap.depth(block)
+
+    def parts(self, block: Block, cost: Cost) -> list[Block]:
         """A chunk in parts that are each one thread's work."""
         if not len(block.y):
             return []
-        return host_rows(block, classes).blocks(cost) if self._stays(block) else [block]
-
-    def where_it_lies(self, block: Block, classes: int) -> ResidentRows:
-        if on_accelerator(block.X):
-            return self.placed(block, classes)
-        return host_rows(block, classes, self._meter)
+        if not self._stays(block):
+            return [block]
+        return host_rows(block, 2).blocks(cost, -(-threads.workers() // (self.depth(block) + 1)))
 
     def placed(self, block: Block, classes: int) -> ResidentRows:
         if self._stays(block):
-            return host_rows(block, classes, self._meter)
-        rows = place(block, classes, devices=self._devices)
-        rows.meter = self._meter
-        return rows
+            return host_rows(block, classes)
+        return place(block, classes, devices=self._devices)
 
     def _stays(self, block: Block) -> bool:
         """A device compiles anew for each shape, so host chunks go to one only on request."""

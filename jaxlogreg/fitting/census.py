@@ -10,10 +10,11 @@ from jaxlogreg.data.layout import Layout
 from jaxlogreg.data.resident import class_totals
 from jaxlogreg.data.rows import Rows
 from jaxlogreg.fitting import labels
-from jaxlogreg.fitting.features import Names, listed
+from jaxlogreg.fitting.features import Names
 from jaxlogreg.fitting.problem import Problem
 from jaxlogreg.maths.arrays import Array
 from jaxlogreg.maths.sums import Block
+from jaxlogreg.quoting import listed
 
 
 class Form(NamedTuple):
@@ -76,6 +77,12 @@ class Census(NamedTuple):
             return np.arange(len(self.classes))
         return labels.encode(self.classes, classes).astype(np.intp)
 
+    def renumbered(self, y: Array, classes: Array) -> Array:
+        """Indices in its classes as indices among more, in the dtype that `encode` gives."""
+        if 0 < len(self.classes) < len(classes):
+            y = self.places_among(classes)[y.astype(np.intp)]
+        return y.astype(bool if len(classes) <= 2 else np.int32, copy=False)
+
     def totals_among(self, classes: Array) -> Array:
         totals = np.zeros(len(classes))
         totals[self.places_among(classes)] = self.totals
@@ -92,18 +99,24 @@ class Census(NamedTuple):
                 f"number{'s' * (wanted > 1)}, not {self.form.offsets}."
             )
 
-    def weighing(self, class_weight: Any) -> tuple[Array, float]:
-        """Each class's factor on its rows' weights, or None; and the unit that it divides by."""
-        if class_weight is None and not self.form.weighted:
-            return None, 1.0
-        by_class = np.ones(len(self.classes))
-        if class_weight is not None:
-            by_class = labels.class_weights(class_weight, self.classes, self.totals)
-        unit = self.heaviest * float(by_class.max())
-        return by_class / unit, unit
+    def factors(self, class_weight: Any) -> Array:
+        """What each class's weights are multiplied by; None if there are no weights at all."""
+        by_class, unit = self._weighing(class_weight)
+        if by_class is None:
+            return np.full(len(self.classes), 1 / unit) if self.form.weighted else None
+        return by_class / unit
 
-    def problem(self, rows: Rows, names: Names, unit: float) -> Problem:
-        return Problem(rows, self.classes, names, self.form.offsets > 0, self.form.weighted, unit)
+    def problem(self, rows: Rows, names: Names, class_weight: Any) -> Problem:
+        by_class, unit = self._weighing(class_weight)
+        has_offset, has_weights = self.form.offsets > 0, self.form.weighted
+        return Problem(rows, self.classes, names, has_offset, has_weights, unit, by_class)
+
+    def _weighing(self, class_weight: Any) -> tuple[Array, float]:
+        """The class weights; and a unit that brings all weights within float32's range."""
+        if class_weight is None:
+            return None, self.heaviest
+        by_class = labels.class_weights(class_weight, self.classes, self.totals)
+        return by_class, self.heaviest * float(by_class.max())
 
 
 def label_keys(classes: Array) -> Array:

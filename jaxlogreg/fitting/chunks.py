@@ -7,13 +7,14 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxlogreg.data.device import on_accelerator
+from jaxlogreg.data.compiled import on_accelerator
 from jaxlogreg.fitting import labels
 from jaxlogreg.fitting.census import Form
-from jaxlogreg.fitting.features import Names, listed, naming, read_features
+from jaxlogreg.fitting.features import Names, naming, read_features
 from jaxlogreg.fitting.inputs import per_row, read_numbers, require_same_index
 from jaxlogreg.maths.arrays import Array
 from jaxlogreg.maths.sums import Block
+from jaxlogreg.quoting import listed
 
 
 class Batches:

@@ -3,24 +3,29 @@
 import os
 import warnings
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
 
+from jaxlogreg.data import processes
+from jaxlogreg.data.joint import JointRows
 from jaxlogreg.data.threads import own_threads
-from jaxlogreg.fitting.checkpoint import CheckpointFile, checkpoint_path, read_checkpoint
-from jaxlogreg.fitting.features import listed, naming
-from jaxlogreg.fitting.identity import data_identity, options_identity
-from jaxlogreg.fitting.inputs import require_integer, require_number
+from jaxlogreg.fitting.checkpoint import CheckpointFile
+from jaxlogreg.fitting.distributed import is_joint, require_same_options
+from jaxlogreg.fitting.features import naming
+from jaxlogreg.fitting.identity import data_identity
 from jaxlogreg.fitting.model import Model, model_of
+from jaxlogreg.fitting.options import Options
 from jaxlogreg.fitting.problem import Problem
 from jaxlogreg.fitting.source import read_source
-from jaxlogreg.fitting.warnings import warning_for
+from jaxlogreg.fitting.warnings import FitWarning, warning_for
 from jaxlogreg.maths.arrays import Array
 from jaxlogreg.maths.sums import Params
 from jaxlogreg.objective.objective import Objective
 from jaxlogreg.objective.setup import curvature_for
-from jaxlogreg.solvers.choice import method_for, settings_for
+from jaxlogreg.quoting import listed
+from jaxlogreg.solvers.choice import method_for
 from jaxlogreg.solvers.driver import Driver, Iterate
 from jaxlogreg.solvers.method import Schedule
 from jaxlogreg.solvers.progress import progress_bar
@@ -46,6 +51,7 @@ def fit(
     init: Model | Params | None = None,
     callback: Callable[[Iterate], object] | None = None,
     devices: Any = None,
+    distributed: bool | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
 ) -> Model:
     """Minimise F = the weighted mean negative log-likelihood + l2 |coef|^2 + l1 |coef|_1.
@@ -71,85 +77,86 @@ def fit(
         init: a `Model` or `Params` to start from.
         callback: called with each `Iterate`; it stops the fit by returning True.
         devices: the JAX devices over which to spread the rows.
+        distributed: True fits one model to the rows of all processes of a `jax.distributed` job,
+            each of which makes this call with its own. Otherwise a process fits alone.
         checkpoint: a file in which to keep the solver's state. The same call resumes from it.
 
     >>> model = fit([[0], [0], [0], [1], [1], [1]], ["no", "no", "yes", "no", "yes", "yes"])
     >>> model.status, model.coef.round(4).tolist()
     ('converged', [1.3863])
     """
-    l2, l1 = require_number("l2", l2), require_number("l1", l1)
-    if not (learning_rate is None or callable(learning_rate)):
-        learning_rate = require_number("learning_rate", learning_rate, positive=True)
-    for name, flag in (("fit_intercept", fit_intercept), ("precondition", precondition)):
-        if flag not in (True, False):
-            raise ValueError(f"{name} must be True or False, not {flag!r}.")
-    if not (callback is None or callable(callback)):
-        raise ValueError(f"callback must be a function of one iterate, not {callback!r}.")
-    rng = np.random.default_rng(require_integer("seed", seed, least=0))
-    path = None if checkpoint is None else checkpoint_path(checkpoint)
-    problem = read_source(
-        X,
-        y,
-        sample_weight=sample_weight,
-        offset=offset,
-        class_weight=class_weight,
-        compiled=solver != "auto",
-        devices=devices,
-    )
-    settings = settings_for(
-        solver,
-        problem.rows.n,
-        tol=None if tol is None else require_number("tol", tol),
-        max_iter=None if max_iter is None else require_integer("max_iter", max_iter, least=0),
-        learning_rate=learning_rate,
-        batch_size=None
-        if batch_size is None
-        else require_integer("batch_size", batch_size, least=1),
-        precondition=precondition,
-        l1=l1,
-    )
+    joint = isinstance(X.rows, JointRows) if isinstance(X, Problem) else is_joint(distributed)
+    with processes.together() if joint else nullcontext():
+        options = Options(
+            l2=l2,
+            l1=l1,
+            class_weight=class_weight,
+            fit_intercept=fit_intercept,
+            solver=solver,
+            tol=tol,
+            max_iter=max_iter,
+            learning_rate=learning_rate,
+            batch_size=batch_size,
+            precondition=precondition,
+            seed=seed,
+            init=init,
+            callback=callback,
+        )
+        if joint:
+            require_same_options(options.identity() | {"checkpoint": str(checkpoint is not None)})
+        file = None if checkpoint is None else CheckpointFile(checkpoint, joint=joint)
+        problem = read_source(
+            X,
+            y,
+            sample_weight=sample_weight,
+            offset=offset,
+            class_weight=class_weight,
+            compiled=solver != "auto",
+            devices=devices,
+            distributed=joint,
+        )
+        model, warning = _solve(problem, options, file, joint=joint)
+    if warning:
+        warnings.warn(warning, stacklevel=2)
+    return model
+
+
+def _solve(
+    problem: Problem, options: Options, file: CheckpointFile | None, *, joint: bool
+) -> tuple[Model, FitWarning | None]:
+    rows, callback, init = problem.rows, options.callback, options.init
+    settings, rng = options.settings(rows.n), np.random.default_rng(options.seed)
 
     def watch(iterate: Iterate) -> bool:
         if show:
             show(iterate)
-        return callback is not None and bool(callback(iterate))
+        stop = callback is not None and bool(callback(iterate))
+        return bool(processes.meet("stop", stop).any()) if joint else stop
 
     # Overflow is expected of a trial step, and is dealt with where its result is used.
     with (
-        own_threads(problem.rows.n * problem.rows.width),
+        own_threads(0 if rows.accelerated else rows.n * rows.width),
         naming(problem.names),
         np.errstate(all="ignore"),
         progress_bar(settings) as show,
     ):
-        file = None
-        if path:
-            identity = data_identity(problem) | options_identity(
-                l2=l2,
-                l1=l1,
-                class_weight=class_weight,
-                fit_intercept=bool(fit_intercept),
-                solver=solver,
-                learning_rate=learning_rate,
-                batch_size=batch_size,
-                precondition=bool(precondition),
-                seed=seed,
-                init=init,
-            )
-            file = CheckpointFile(path, read_checkpoint(path), identity)
+        if file:  # where a fit stops does not change its course
+            file.claim(data_identity(problem) | options.identity(without=("tol", "max_iter")))
         curvature = curvature_for(
-            problem.rows, l2=l2, l1=l1, fit_intercept=bool(fit_intercept), rng=rng
+            rows, l2=options.l2, l1=options.l1, fit_intercept=options.fit_intercept, rng=rng
         )
         theta = None if init is None else _warm_start(init, problem, curvature.objective)
-        method = method_for(solver, curvature, settings, rng)
+        method = method_for(options.solver, curvature, settings, rng)
         outcome = Driver(method, curvature, settings, file).run(
-            theta, watch if show or callback else None
+            theta, watch if show or callback or joint else None
         )
+    if joint:
+        last, history = processes.agreed(outcome.status, (outcome.last, outcome.history))
+        outcome = outcome._replace(last=last, history=history)
 
     model = model_of(problem, curvature.objective, outcome)
     warning = warning_for(model, outcome, settings, first_order=not method.second_order)
-    if warning and settings.tol:
-        warnings.warn(warning, stacklevel=2)
-    return model
+    return model, warning if settings.tol else None
 
 
 def _warm_start(init: Any, problem: Problem, objective: Objective) -> Array:

@@ -72,7 +72,7 @@ class Slices(Batches):
         run = max(min(_RUN_BYTES // self._row_bytes, self._n // 4096), 1)
         starts, count = run * rng.permutation(-(-self._n // run)), max(self._rows // run // 4, 1)
         for first in range(0, len(starts), count):
-            rows = (np.sort(starts[first : first + count])[:, None] + np.arange(run)).ravel()
+            rows = (starts[first : first + count, None] + np.arange(run)).ravel()
             chunk = self._select(rows[rows < self._n])
             _release(self._arrays)
             yield chunk

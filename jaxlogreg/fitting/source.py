@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from jaxlogreg.fitting.chunks import Batches
+from jaxlogreg.fitting.distributed import read_joint
 from jaxlogreg.fitting.mapped import Slices, is_large_map
 from jaxlogreg.fitting.problem import Problem, read_problem
 from jaxlogreg.fitting.streaming import read_stream
@@ -18,18 +19,27 @@ def read_source(
     class_weight: Any = None,
     compiled: bool = False,
     devices: Any = None,
+    distributed: bool = False,
 ) -> Problem:
-    """X is an array or a frame, a memory map, or a function that returns an iterator of chunks."""
+    """X is an array or a frame, a memory map, or a function that returns an iterator of chunks.
+
+    With `distributed` the rows are those of all processes, and this call and all work on its result
+    belong inside `data.processes.together()`.
+    """
     if isinstance(X, Problem):  # read already, for several fits
         return X
-    if batches := as_stream(X, y, sample_weight, offset):
+    batches = _as_stream(X, y, sample_weight, offset)
+    if distributed:
+        data = batches or (X, y, sample_weight, offset)
+        return read_joint(data, class_weight, compiled=compiled, devices=devices)
+    if batches:
         return read_stream(batches, class_weight, devices)
     return read_problem(
         X, y, sample_weight, offset, class_weight, compiled=compiled, devices=devices
     )
 
 
-def as_stream(X: Any, y: Any, sample_weight: Any, offset: Any) -> Batches | None:
+def _as_stream(X: Any, y: Any, sample_weight: Any, offset: Any) -> Batches | None:
     """The data as a stream, if it is to be read as one."""
     if isinstance(X, Iterator):
         raise ValueError(

@@ -1,5 +1,6 @@
 """The first pass over a stream: it finds the classes, the size and a sample all at once."""
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from jaxlogreg.fitting.census import Census, label_keys
 from jaxlogreg.fitting.chunks import Batches
 from jaxlogreg.fitting.problem import Problem
 from jaxlogreg.maths.arrays import Array
+from jaxlogreg.maths.sums import Block
 
 # The sample is drawn before the number of rows is known, so it is a share of those seen so far,
 # within the limits that `objective.budget` will ask for. A smaller one costs passes.
@@ -47,17 +49,20 @@ def read_stream(batches: Batches, class_weight: Any, devices: Any) -> Problem:
     if (census := surveyed.census) is None:
         raise ValueError("batches() gave no rows. It must return a fresh iterator each time.")
     census.check()
-    factors, unit = census.weighing(class_weight)
-    return census.problem(surveyed.rows(census.classes, factors), batches.names, unit)
+    rows = surveyed.rows(census.classes, census.factors(class_weight))
+    return census.problem(rows, batches.names, class_weight)
 
 
-def survey_stream(batches: Batches, devices: Any) -> Surveyed:
-    survey, keys = Survey(devices), np.zeros(0, np.uint32)
+def survey_stream(batches: Batches, devices: Any, *, reuses_buffers: bool = False) -> Surveyed:
+    survey = Survey(devices, reuses_buffers=reuses_buffers)
     census: Census | None = None
-    with own_threads():
+
+    def encoded() -> Iterator[tuple[Block, Array, int]]:
+        nonlocal census
+        keys = np.zeros(0, np.uint32)
         for number, block in enumerate(batches.read()):
             if not len(block.y):
-                survey.add(block, keys, 0)
+                yield block, keys, 0
                 continue
             with batches.blaming(number):
                 part, y = Census.of(block)
@@ -66,10 +71,12 @@ def survey_stream(batches: Batches, devices: Any) -> Surveyed:
                 keys = label_keys(classes)
                 places = before.places_among(classes) if before else np.zeros(0, np.intp)
                 survey.reservoir.renumber(places, len(classes))
-            if 0 < len(part.classes) < len(classes):
-                y = part.places_among(classes)[y.astype(np.intp)]
-            survey.add(block._replace(y=y), keys, _sample_size(census))
-    survey.end()
+            yield block._replace(y=part.renumbered(y, classes)), keys, _sample_size(census)
+
+    with own_threads():
+        sound = survey.take_in(encoded())
+    if not sound:
+        return survey_stream(batches, devices, reuses_buffers=True)
     return Surveyed(batches, survey, census)
 
 

@@ -1,7 +1,7 @@
 """What a fit says when it did not reach the optimum: the cause, and the remedy."""
 
-from jaxlogreg.fitting.features import listed
 from jaxlogreg.fitting.model import Model
+from jaxlogreg.quoting import listed
 from jaxlogreg.solvers.driver import Outcome
 from jaxlogreg.solvers.method import Settings
 

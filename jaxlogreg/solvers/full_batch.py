@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxlogreg.data.compiled import run
 from jaxlogreg.maths.arrays import Array
 from jaxlogreg.maths.sums import Params
 from jaxlogreg.objective.objective import Objective, Point, pack
@@ -102,7 +103,7 @@ class FullBatch(FirstOrder):
         rate = schedule.rates(self._settings.learning_rate, self._updates, 1)[0]
         slope = self._scaling.slope(point.gradient)
         while True:
-            params, state = self._meter.run(self._update, self._params, self._state, slope, rate)
+            params, state = run(self._update, self._params, self._state, slope, rate)
             params = jax.tree.map(np.asarray, jax.block_until_ready((params, state))[0])
             if not self._asked:
                 break

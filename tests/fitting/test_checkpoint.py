@@ -62,8 +62,9 @@ def test_a_resumed_fit_goes_on_to_the_optimum(path, classes, options):
         lambda: {"solver": "gd"},
         lambda: {"solver": "gd", "learning_rate": lambda t: 1 / (1 + t)},
         lambda: {"solver": optax.chain(optax.add_noise(1e-4, 0.5, key=0), optax.adam(0.1))},
+        lambda: {"solver": "sgd"},
     ],
-    ids=["momentum", "schedule", "noisy adam"],
+    ids=["momentum", "schedule", "noisy adam", "sgd"],
 )
 def test_first_order_methods_take_the_steps_that_they_would_have(path, options):
     length = {"tol": 0, "max_iter": 6}

@@ -4,6 +4,7 @@ import sqlite3
 import threading
 from itertools import count, repeat
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
@@ -13,7 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.sparse import csr_array, random_array
 
 from jaxlogreg import ConvergenceWarning, SeparationWarning, fit
-from jaxlogreg.data import shuffling
+from jaxlogreg.data import ledger, shuffling
 from tests import awkward, oracle
 from tests.chunking import chunked
 
@@ -114,6 +115,25 @@ def test_chunks_may_differ_in_kind():
     assert oracle.gap(model, data, Y) <= 1e-7
 
 
+@pytest.mark.parametrize("solver", ["auto", "sgd"])
+def test_chunks_go_to_the_devices_asked_for(solver):
+    model = fit(
+        lambda: [(X[i::2], Y[i::2]) for i in (0, 1)], solver=solver, devices=jax.devices()[:1]
+    )
+    assert oracle.gap(model, X, Y) <= (1e-3 if solver == "sgd" else 1e-7)
+
+
+def test_chunks_on_an_accelerator_are_used_there(entries, tmp_path):
+    data, y = oracle.make(entries // 6, 6, dtype=np.float32)
+    data[100:, 5] = 0  # a rare column, which takes a draw by importance
+    parts = [(jnp.asarray(data[i::2]), jnp.asarray(y[i::2])) for i in (0, 1)]
+    assert oracle.gap(fit(lambda: parts, checkpoint=tmp_path / "a"), data, y) <= 1e-7
+    fit(chunked(data, y), checkpoint=tmp_path / "a")  # the host finds the same checksum
+    fit(*parts[0], checkpoint=tmp_path / "b")
+    with pytest.raises(ValueError, match="other data"):
+        fit(*parts[1], checkpoint=tmp_path / "b")
+
+
 def test_frames_are_matched_by_name():
     frame = pd.DataFrame(X, columns=list("abcd"))
     model = fit(lambda: [(frame[:900], Y[:900]), (frame[900:][list("dcba")], Y[900:])])
@@ -175,6 +195,18 @@ def test_one_seed_gives_the_same_bits_and_leaves_no_reader():
     assert threading.active_count() == threads
 
 
+def test_an_iterator_may_start_to_refill_its_buffer_late():
+    data, y = oracle.make(30_000, 10)
+    buffer = np.empty((1_000, 10))
+
+    def batches():
+        for start in range(0, len(y), 1_000):
+            buffer[:] = data[start : start + 1_000]
+            yield buffer if start > 20_000 else buffer.copy(), y[start : start + 1_000]
+
+    assert oracle.gap(fit(batches), data, y) <= 1e-7
+
+
 def _later(change, *, passes=1):
     """Four chunks, to which `change` is made after so many passes."""
     calls = count()
@@ -210,6 +242,29 @@ def _set(chunk, field, where, value):
 def test_a_stream_that_changes_is_refused(change, message, passes):
     with pytest.raises(ValueError, match=message):
         fit(_later(change, passes=passes))
+
+
+@pytest.mark.parametrize("chunk", [20, 21, 22])
+def test_a_long_stream_is_checked_in_turns(chunk, monkeypatch):
+    monkeypatch.setattr(ledger, "_ALWAYS_ENTRIES", 0)
+
+    def stream(change):
+        calls = count()
+        return lambda: ((data[rows], Y[rows]) for data, rows in change(next(calls)))
+
+    def altered(call):
+        data = X.copy()
+        data[100 * chunk, 0] += 1e-9 * bool(call)
+        return ((data, slice(start, start + 100)) for start in range(0, 3_000, 100))
+
+    def swapped(call):
+        order = np.arange(3_000)
+        order[[100 * chunk, -200]] = np.roll(order[[100 * chunk, -200]], call)
+        return ((X, rows) for rows in order.reshape(30, 100))
+
+    with pytest.raises(ValueError, match=f"chunk {chunk} is not as it was"):
+        fit(stream(altered))
+    assert oracle.gap(fit(stream(swapped)), X, Y) <= 1e-7
 
 
 def test_a_stream_that_no_longer_ends_is_refused():

@@ -1,0 +1,65 @@
+"""A fit's options, checked before any data is read."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from jaxlogreg.fitting.identity import options_identity
+from jaxlogreg.fitting.inputs import require_integer, require_number
+from jaxlogreg.solvers.choice import settings_for
+from jaxlogreg.solvers.driver import Iterate
+from jaxlogreg.solvers.method import Schedule, Settings
+
+
+@dataclass(kw_only=True)
+class Options:
+    """See `fit`."""
+
+    l2: float
+    l1: float
+    class_weight: Any
+    fit_intercept: bool
+    solver: Any
+    tol: float | None
+    max_iter: int | None
+    learning_rate: float | Schedule | None
+    batch_size: int | None
+    precondition: bool
+    seed: int
+    init: Any
+    callback: Callable[[Iterate], object] | None
+
+    def __post_init__(self) -> None:
+        self.l2, self.l1 = require_number("l2", self.l2), require_number("l1", self.l1)
+        if not (self.learning_rate is None or callable(self.learning_rate)):
+            self.learning_rate = require_number("learning_rate", self.learning_rate, positive=True)
+        for name in ("fit_intercept", "precondition"):
+            if (flag := getattr(self, name)) not in (True, False):
+                raise ValueError(f"{name} must be True or False, not {flag!r}.")
+            setattr(self, name, bool(flag))
+        if not (self.callback is None or callable(self.callback)):
+            raise ValueError(f"callback must be a function of one iterate, not {self.callback!r}.")
+        self.seed = require_integer("seed", self.seed, least=0)
+        if self.tol is not None:
+            self.tol = require_number("tol", self.tol)
+        if self.max_iter is not None:
+            self.max_iter = require_integer("max_iter", self.max_iter, least=0)
+        if self.batch_size is not None:
+            self.batch_size = require_integer("batch_size", self.batch_size, least=1)
+        self.settings(rows=1)  # for the options that do not go together
+
+    def settings(self, rows: int) -> Settings:
+        return settings_for(
+            self.solver,
+            rows,
+            tol=self.tol,
+            max_iter=self.max_iter,
+            learning_rate=self.learning_rate,
+            batch_size=self.batch_size,
+            precondition=self.precondition,
+            l1=self.l1,
+        )
+
+    def identity(self, *, without: tuple[str, ...] = ()) -> dict[str, str]:
+        left_out = ("callback", *without)
+        return options_identity(**{k: v for k, v in vars(self).items() if k not in left_out})
