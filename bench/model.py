@@ -43,15 +43,17 @@ def _cross_validation(options: argparse.Namespace) -> None:
 
     def show(name: str, fitted: Any, seconds: float) -> float:
         gap = worst_gap(fitted.coefs_paths_[:, 0])
-        print(f"  {name:42} {seconds:8.2f} {gap:10.0e} {fitted.C_:9.2g}", flush=True)
+        print(f"  {name:42} {seconds:8.2f} {gap:10.1e} {fitted.C_:9.2g}", flush=True)
         return gap
 
     ours = partial(jl.LogisticRegressionCV(Cs=_CS, cv=_FOLDS).fit, X, y)
     show("jaxlogreg, first call", *measure(ours)[:2])
     show("jaxlogreg", ours(), seconds := best_time(ours, 3))
+    own_grid = best_time(partial(jl.LogisticRegressionCV(cv=_FOLDS).fit, X, y), 2)
+    print(f"  {'jaxlogreg, on its own grid':42} {own_grid:8.2f}")
     fastest = np.inf
     for solver in options.solvers:
-        for tol in TOLERANCES[4:]:  # from 1e-3
+        for tol in TOLERANCES[2:]:  # from 1e-2
             peer = linear_model.LogisticRegressionCV(
                 Cs=_CS,
                 l1_ratios=[0],

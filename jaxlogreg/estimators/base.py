@@ -13,6 +13,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from jaxlogreg.data.rows import NotFiniteError
 from jaxlogreg.fitting.grid import Grid
+from jaxlogreg.fitting.inputs import require_number
 from jaxlogreg.fitting.logits import decisions, log_probabilities, probabilities
 from jaxlogreg.fitting.model import Model
 from jaxlogreg.fitting.prediction import logits_for
@@ -121,12 +122,20 @@ def total_weight(problem: Problem) -> float:
     return float(problem.rows.class_totals.sum() * problem.weight_unit)
 
 
-def penalties_of(Cs: Any, l1_ratios: Any, problem: Problem) -> Grid:
-    """scikit-learn's penalty stands against C times the summed loss, and ours against the mean."""
-    for C in np.ravel(np.array(Cs, object)):
-        if not (isinstance(C, Real) and float(C) > 0):
-            raise ValueError(f"C must be a number above 0, or inf for no penalty, not {C!r}.")
-    return Grid.mixing(1 / (np.asarray(Cs, float) * total_weight(problem)), l1_ratios)
+def alpha_of(C: Any, alpha: Any) -> float:
+    """scikit-learn's strength, from whichever of its two names is given; by default 1."""
+    if C is None:
+        return 1.0 if alpha is None else require_number("alpha", alpha)
+    if alpha is not None:
+        raise ValueError("alpha is 1 / C; give one or the other.")
+    if not (isinstance(C, Real) and float(C) > 0):
+        raise ValueError(f"C must be a number above 0, or inf for no penalty, not {C!r}.")
+    return 1 / float(C)
+
+
+def penalties_of(alphas: Any, l1_ratios: Any, problem: Problem) -> Grid:
+    """scikit-learn's penalty stands against the summed loss, and ours against the mean."""
+    return Grid.mixing(alphas / total_weight(problem), l1_ratios)
 
 
 @contextmanager

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.sparse import issparse
 from sklearn.metrics import check_scoring
 
-from jaxlogreg.estimators.base import Classifier, finite_input, penalties_of, total_weight
+from jaxlogreg.estimators.base import Classifier, alpha_of, finite_input, penalties_of, total_weight
 from jaxlogreg.estimators.logistic import LogisticRegression
 from jaxlogreg.fitting.folds import Split, read_in_memory, read_splits
 from jaxlogreg.fitting.grid import Grid, read_grid, read_ratios
@@ -21,9 +21,9 @@ from jaxlogreg.maths.arrays import Array
 class LogisticRegressionCV(Classifier):
     """Logistic regression at the penalty that does best on held-out rows.
 
-    The candidates are `l2` and `l1`, as for `fit_path`; or scikit-learn's `Cs`, for each of
-    `l1_ratios`; or, by default, ten chosen from the data for each of `l1_ratios`. `cv` is a number
-    of stratified folds, or any splitter. `scoring` is held-out log loss, or any scorer.
+    The candidates are `l2` and `l1`, as for `fit_path`; or, for each of `l1_ratios`,
+    scikit-learn's `Cs` or `alphas`, or by default ten chosen from the data. `cv` is a number of
+    stratified folds, or any splitter. `scoring` is held-out log loss, or any scorer.
 
     The choice is `l2_` and `l1_`, or `C_` and `l1_ratio_`. `scores_`, in which higher is better,
     has the shape (folds, l1_ratios, penalties). `path_` holds each candidate's fit to all rows.
@@ -35,6 +35,7 @@ class LogisticRegressionCV(Classifier):
         l2: Any = None,
         l1: Any = None,
         Cs: Any = None,
+        alphas: Any = None,
         l1_ratios: Any = None,
         cv: Any = None,
         scoring: Any = None,
@@ -44,7 +45,7 @@ class LogisticRegressionCV(Classifier):
         max_iter: int | None = None,
         random_state: Any = None,
     ) -> None:
-        self.l2, self.l1, self.Cs, self.l1_ratios = l2, l1, Cs, l1_ratios
+        self.l2, self.l1, self.Cs, self.alphas, self.l1_ratios = l2, l1, Cs, alphas, l1_ratios
         self.cv, self.scoring = cv, scoring
         self.fit_intercept, self.class_weight = fit_intercept, class_weight
         self.tol, self.max_iter, self.random_state = tol, max_iter, random_state
@@ -64,31 +65,19 @@ class LogisticRegressionCV(Classifier):
             "max_iter": self.max_iter,
             "seed": self._seed(),
         }
+        ratios, given = read_ratios(self.l1_ratios), self._given_strengths()
         with finite_input():
-            grid = self._grid(problem)
-            self.path_, table = validate(problem, grid, splits, options, summed=self.Cs is not None)
+            grid = self._grid(problem, ratios, given)
+            self.path_, table = validate(problem, grid, splits, options, summed=given is not None)
         params = table.params.reshape(*table.losses.shape, -1, problem.rows.width + 1)
         scores = -table.losses
         if not by_log_loss:
             scores = _scored(scorer, params, problem.classes, splits, X, y, sample_weight)
         if np.isnan(means := scores.mean(0)).all():
             raise ValueError(f"scoring={self.scoring!r} gave NaN for every penalty.")
-        best, strengths = int(np.nanargmax(means)), grid.l1 + 2 * grid.l2
+        best, shape = int(np.nanargmax(means)), (len(scores), len(ratios), -1)
         self._adopt(self.path_[best])
-        with np.errstate(divide="ignore"):
-            Cs = 1 / (strengths * total_weight(problem))
-        if not isinstance(self.Cs, Integral | None):  # as given, to the bit
-            Cs = np.resize(np.asarray(self.Cs, float), len(Cs))
-        self.l2_, self.l1_, self.C_ = self.model_.l2, self.model_.l1, float(Cs[best])
-        self.l1_ratios_ = np.array(read_ratios(self.l1_ratios))
-        shape = len(scores), len(self.l1_ratios_), -1
-        self.l1_ratio_ = float(self.l1_ratios_.repeat(len(Cs) // shape[1])[best])
-        if self.l1 is not None and strengths[best]:
-            self.l1_ratio_ = float(self.l1_ / strengths[best])
-        # A grid from the data differs from one ratio to the next.
-        self.Cs_ = (
-            Cs.reshape(shape[1:]) if self.Cs is None and shape[1] > 1 else Cs[: len(Cs) // shape[1]]
-        )
+        self._name_choice(problem, grid, ratios, given, best)
         self.scores_, self.n_iter_ = scores.reshape(shape), table.iterations.reshape(shape)
         terms = problem.rows.width + bool(self.fit_intercept)
         self.coefs_paths_ = params.reshape(*shape, *params.shape[2:])[..., :terms]
@@ -101,22 +90,55 @@ class LogisticRegressionCV(Classifier):
         given = {} if sample_weight is None else {"sample_weight": sample_weight}
         return check_scoring(self, self.scoring)(self, X, y, **given)
 
-    def _grid(self, problem: Problem) -> Grid:
-        ours = self.l2 is not None or self.l1 is not None
-        if ours and not (self.Cs is None and self.l1_ratios is None):
+    def _given_strengths(self) -> tuple[Array, Array] | None:
+        """The alphas and the Cs, if the user gave either."""
+        if self.Cs is not None and self.alphas is not None:
+            raise ValueError("alphas are 1 / Cs; give one or the other.")
+        name, values = ("Cs", self.Cs) if self.alphas is None else ("alphas", self.alphas)
+        if values is None:
+            return None
+        if isinstance(values, Integral):
+            powers = np.linspace(-4, 4, require_integer(name, values, least=1))
+            values = 10 ** (powers if name == "Cs" else -powers)
+        if np.ndim(values) != 1 or not len(values):
+            raise ValueError(f"{name} must be a count or a list of values, not {values!r}.")
+        if name == "Cs":
+            return np.array([alpha_of(C, None) for C in values]), np.array(values, float)
+        alphas = np.array([alpha_of(None, alpha) for alpha in values])
+        return alphas, _inverse(alphas)
+
+    def _grid(self, problem: Problem, ratios: list[float], given: Any) -> Grid:
+        if (self.l2 is not None or self.l1 is not None) and (given or self.l1_ratios is not None):
             raise ValueError(
-                "Cs and l1_ratios are another way to state l2 and l1; give one pair or the other."
+                "Cs, alphas and l1_ratios are another way to state l2 and l1; give one kind only."
             )
-        if self.Cs is None:
+        if given is None:
             return read_grid(
                 problem, self.l2, self.l1, self.l1_ratios, 10, fit_intercept=self.fit_intercept
             )
-        Cs, ratios = self.Cs, read_ratios(self.l1_ratios)
-        if isinstance(Cs, Integral):
-            Cs = np.logspace(-4, 4, require_integer("Cs", Cs, least=1))
-        if np.ndim(Cs) != 1 or not len(Cs):
-            raise ValueError(f"Cs must be a count or a list of values of C, not {Cs!r}.")
-        return penalties_of(list(Cs) * len(ratios), np.repeat(ratios, len(Cs)), problem)
+        alphas = given[0]
+        return penalties_of(np.tile(alphas, len(ratios)), np.repeat(ratios, len(alphas)), problem)
+
+    def _name_choice(
+        self, problem: Problem, grid: Grid, ratios: list[float], given: Any, best: int
+    ) -> None:
+        """The candidates and the best of them, in our terms and in scikit-learn's."""
+        strengths = grid.l1 + 2 * grid.l2
+        ratio, place = divmod(best, len(strengths) // len(ratios))
+        self.l2_, self.l1_ = self.model_.l2, self.model_.l1
+        self.l1_ratios_, self.l1_ratio_ = np.array(ratios), ratios[ratio]
+        if self.l1 is not None and strengths[best]:
+            self.l1_ratio_ = float(self.l1_ / strengths[best])
+        alphas = strengths * total_weight(problem)
+        if given is None:  # a grid from the data differs from one ratio to the next
+            alphas, place = alphas.reshape(len(ratios), -1) if len(ratios) > 1 else alphas, best
+        self.alphas_, self.Cs_ = given or (alphas, _inverse(alphas))
+        self.alpha_, self.C_ = float(self.alphas_.flat[place]), float(self.Cs_.flat[place])
+
+
+def _inverse(alphas: Array) -> Array:
+    with np.errstate(divide="ignore"):
+        return 1 / alphas
 
 
 def _scored(

@@ -4,7 +4,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from jaxlogreg.estimators.base import Classifier, finite_input, penalties_of
+from jaxlogreg.estimators.base import Classifier, alpha_of, finite_input, penalties_of
 from jaxlogreg.fitting.fit import fit
 from jaxlogreg.fitting.grid import read_ratio
 from jaxlogreg.fitting.problem import Problem
@@ -18,9 +18,9 @@ _SCIKIT_LEARNS = ("lbfgs", "newton-cg", "newton-cholesky", "sag", "saga")
 class LogisticRegression(Classifier):
     """Logistic regression as a scikit-learn classifier.
 
-    The default is no penalty, where scikit-learn's is `C=1`. Give `C` and `l1_ratio` for
-    scikit-learn's optimum, or else `l2` and `l1`. The other options are those of `fit`, with
-    `random_state` for its `seed`. `model_` is the fitted `Model`, for `summary` and `save`.
+    The default is no penalty, where scikit-learn's is `C=1`. Give `C`, or its inverse `alpha`, and
+    `l1_ratio` for scikit-learn's optimum; or else `l2` and `l1`. The other options are those of
+    `fit`, with `random_state` for its `seed`. `model_` is the `Model`, for `summary` and `save`.
 
     >>> classifier = LogisticRegression(C=1).fit([[0], [1], [2], [3]], ["no", "no", "yes", "yes"])
     >>> classifier.coef_.round(3).tolist(), classifier.predict([[5]]).tolist()
@@ -33,6 +33,7 @@ class LogisticRegression(Classifier):
         l2: float = 0.0,
         l1: float = 0.0,
         C: float | None = None,
+        alpha: float | None = None,
         l1_ratio: float | None = None,
         fit_intercept: bool = True,
         class_weight: Any = None,
@@ -45,7 +46,7 @@ class LogisticRegression(Classifier):
         warm_start: bool = False,
         random_state: Any = None,
     ) -> None:
-        self.l2, self.l1, self.C, self.l1_ratio = l2, l1, C, l1_ratio
+        self.l2, self.l1, self.C, self.alpha, self.l1_ratio = l2, l1, C, alpha, l1_ratio
         self.fit_intercept, self.class_weight = fit_intercept, class_weight
         self.solver, self.tol, self.max_iter = solver, tol, max_iter
         self.learning_rate, self.batch_size = learning_rate, batch_size
@@ -85,14 +86,13 @@ class LogisticRegression(Classifier):
         return self
 
     def _penalties(self, problem: Problem) -> tuple[float, float]:
-        if self.C is None and self.l1_ratio is None:
+        if self.C is None and self.alpha is None and self.l1_ratio is None:
             return self.l2, self.l1
         if self.l2 or self.l1:
             raise ValueError(
-                "C and l1_ratio are another way to state l2 and l1; give one pair or the other."
+                "C, alpha and l1_ratio are another way to state l2 and l1; give one kind only."
             )
-        C, ratio = 1.0 if self.C is None else self.C, read_ratio(self.l1_ratio or 0)
-        l2, l1 = penalties_of(C, ratio, problem)
+        l2, l1 = penalties_of(alpha_of(self.C, self.alpha), read_ratio(self.l1_ratio or 0), problem)
         return l2, l1
 
     def _start(self, problem: Problem) -> Params | None:

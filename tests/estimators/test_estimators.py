@@ -14,6 +14,9 @@ from sklearn.preprocessing import StandardScaler
 import jaxlogreg as jl
 from tests import oracle
 
+# From 1.10 scikit-learn prefers alpha, which 1.9 lacks.
+pytestmark = pytest.mark.filterwarnings("ignore:.?Cs?_?.? was deprecated:FutureWarning")
+
 X, Y = oracle.make(200, 4)
 WEIGHT = np.random.default_rng(0).uniform(0, 5, 200)
 TIGHT = {"tol": 1e-10, "max_iter": 100_000}
@@ -47,12 +50,13 @@ def test_c_and_l1_ratio_give_scikit_learns_optimum(options, classes):
 @pytest.mark.parametrize(
     ("estimator", "message"),
     [
-        (jl.LogisticRegression(C=1, l2=0.1), "one pair or the other"),
-        (jl.LogisticRegression(l1_ratio=0, l1=0.1), "one pair or the other"),
+        (jl.LogisticRegression(C=1, l2=0.1), "one kind only"),
+        (jl.LogisticRegression(l1_ratio=0, l1=0.1), "one kind only"),
+        (jl.LogisticRegression(C=1, alpha=1), "alpha is 1 / C"),
         (jl.LogisticRegression(C=0), "C must be a number above 0"),
         (jl.LogisticRegression(l1_ratio=2), "between 0 and 1"),
         (jl.LogisticRegression(solver="liblinear"), "penalises the intercept"),
-        (jl.LogisticRegressionCV(Cs=3, l2=[1]), "one pair or the other"),
+        (jl.LogisticRegressionCV(Cs=3, l2=[1]), "one kind only"),
         (jl.LogisticRegressionCV(Cs=[1, np.nan]), "C must be a number above 0"),
     ],
     ids=repr,
@@ -134,6 +138,19 @@ def test_cross_validation_is_scikit_learns(classes, options, solver):
     assert ours.coefs_paths_.shape == theirs.coefs_paths_.shape
     assert_allclose(ours.coefs_paths_[..., :-1], theirs.coefs_paths_[..., :-1], atol=1e-5)
     assert_allclose(ours.score(X, y), theirs.score(X, y), 1e-5)
+
+
+def test_alpha_is_the_inverse_of_c():
+    by_c, by_alpha = (
+        jl.LogisticRegression(**given).fit(X, Y) for given in ({"C": 0.25}, {"alpha": 4})
+    )
+    assert_array_equal(by_alpha.coef_, by_c.coef_)
+    by_c, by_alpha = (jl.LogisticRegressionCV(**{name: 3}).fit(X, Y) for name in ("Cs", "alphas"))
+    assert_allclose(by_alpha.scores_, by_c.scores_)
+    assert_allclose([by_alpha.alphas_, by_c.alphas_], [[1e4, 1, 1e-4]] * 2)
+    chosen = jl.LogisticRegressionCV(l1_ratios=[0, 0.5]).fit(X, Y)
+    again = jl.LogisticRegression(alpha=chosen.alpha_, l1_ratio=chosen.l1_ratio_).fit(X, Y)
+    assert_allclose(again.coef_, chosen.coef_, rtol=1e-6)
 
 
 def test_the_default_grid_comes_from_the_data():

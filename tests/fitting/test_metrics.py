@@ -29,7 +29,9 @@ def test_calibration_counts_weights_as_repeated_rows():
     weight = np.arange(400) % 4
     ours = MODEL.evaluate(X, MODEL.classes[Y], sample_weight=weight, bins=7)
     p = MODEL.predict_proba(X)[:, 1]
-    observed, predicted = calibration_curve(Y.repeat(weight), p.repeat(weight), n_bins=7)
+    observed, predicted = calibration_curve(
+        Y.repeat(weight), p.repeat(weight), n_bins=7, strategy="uniform"
+    )
     assert_allclose(ours.calibration[:2], [predicted, observed])
     assert_allclose(
         ours.calibration_error, ours.calibration.weight @ abs(predicted - observed) / 600
