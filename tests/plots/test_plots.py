@@ -54,7 +54,9 @@ def test_a_path_shows_the_best_mixture():
     assert r"_b\x1b" in drawn_words(jl.plot_path(path, axes=axes))
     shown = np.argmin(path.losses) // 3 * 3 + np.array([2, 1, 0])
     assert_allclose(axes[1].lines[-2].get_xydata().T, [path.l1[shown], path.losses[shown]])
-    assert_allclose(sum(line.get_ydata() for line in axes[0].lines[:2]), [path[j].coef.sum() for j in shown])
+    assert_allclose(
+        sum(line.get_ydata() for line in axes[0].lines[:2]), [path[j].coef.sum() for j in shown]
+    )
 
 
 def test_calibration_shows_the_bins():
