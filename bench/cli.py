@@ -7,7 +7,7 @@ import re
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from statistics import median
 from time import perf_counter, sleep
@@ -47,7 +47,7 @@ class Run(NamedTuple):
 
 
 def main(argv: list[str]) -> None:
-    parts = ("help", "small", "covertype", "large")
+    parts = ("help", "small", "covertype", "classes", "large")
     parser = argparse.ArgumentParser("python -m bench cli", description=__doc__)
     parser.add_argument("--only", choices=parts, action="append")
     parser.add_argument("--data", type=Path, action="append", default=[], help="has covertype")
@@ -63,8 +63,9 @@ def main(argv: list[str]) -> None:
                 print(f"jaxlogreg {' '.join(words)}: {seconds:.2f} s")
         if "small" in chosen:
             _small(folder / "small.csv")
-        if "covertype" in chosen:
-            _covertype(folder / "covertype.csv", options.data)
+        for part in ("covertype", "classes"):
+            if part in chosen:
+                _covertype(folder / "covertype.csv", options.data, classes=part == "classes")
         if "large" in chosen:
             _large(folder / "large.csv", options.gigabytes * 1e9)
 
@@ -76,15 +77,18 @@ def _small(path: Path) -> None:
     _race("1,000 x 10", path, Problem(X, y, 0.0), header=True)
 
 
-def _covertype(path: Path, folders: list[Path]) -> None:
+def _covertype(path: Path, folders: list[Path], *, classes: bool) -> None:
     try:
         packed = problems.find(folders, "covtype.data.gz")
     except FileNotFoundError as error:
         print(f"\ncovertype: skipped ({error})")
         return
     path.write_bytes(pa.input_stream(packed).read())
-    _race("covertype, 2 against the rest", path, problems.covertype(folders), positive="2")
-    _race("covertype, 7 classes", path, problems.covertype(folders, classes=True), repeats=3)
+    problem = problems.covertype(folders, classes=classes)
+    if classes:
+        _race("covertype, 7 classes", path, problem, repeats=3)
+    else:
+        _race("covertype, 2 against the rest", path, problem, positive="2")
 
 
 def _race(
@@ -99,7 +103,7 @@ def _race(
     """The script gets its fastest solver, at the loosest tolerance that is accurate enough."""
     print(f"\n{title}", flush=True)
     tight = jaxlogreg.fit(problem.X, problem.y, l2=problem.l2, tol=1e-9)
-    best = reference.objective(problem, reference.as_theta(*tight.params))
+    best = reference.minimum(problem, reference.as_theta(*tight.params))
 
     def gap(run: Run) -> float:
         return reference.objective(problem, _theta(json.loads(run.output))) / best - 1
@@ -110,7 +114,7 @@ def _race(
     commands, limit = {"jaxlogreg": ours + ["--positive", positive] * bool(positive)}, 120.0
     for solver in _SOLVERS:
         try:
-            for tol in TOLERANCES[4:]:
+            for tol in TOLERANCES[2:]:
                 if gap(run := _run([*script, solver, str(tol)], limit)) <= PEER_GAP:
                     commands[f"{solver}, tol {tol:.0e}"] = [*script, solver, str(tol)]
                     limit = min(limit, _BEHIND * run.seconds)
@@ -150,7 +154,7 @@ def _large(path: Path, size: float) -> None:
     )
 
 
-def _write(path: Path, blocks: Any) -> None:
+def _write(path: Path, blocks: Iterable[tuple[np.ndarray, np.ndarray]]) -> None:
     with path.open("wb", buffering=0) as file:
         for X, y in blocks:
             table = pa.table({f"x{j}": column for j, column in enumerate(X.T)} | {"y": y})

@@ -37,7 +37,7 @@ def as_text(rows, header=HEADER, **dialect):
 
 
 def changed(rows, column, change, only=None):
-    """A copy with `change` applied to a column, or put in place of it; perhaps in some rows only."""
+    """A copy with `change` applied to a column's cells, or put in their place."""
     j, copy = HEADER.index(column), [list(row) for row in rows]
     for i in range(len(rows)) if only is None else only:
         copy[i][j] = change(copy[i][j]) if callable(change) else change

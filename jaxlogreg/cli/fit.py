@@ -19,8 +19,9 @@ from jaxlogreg.tables.dataset import Dataset
 if TYPE_CHECKING:
     from jaxlogreg.fitting.model import Model
 
-_STD_ERR_COEFFICIENTS = 2_000  # beyond this, the exact Hessian takes far longer than the fit
-_SEPARATED_GAP = 1e-3  # a partly separated fit is this near to its infimum; a wholly one is not
+# Standard errors cost rows x coefficients^2. They come unasked while that is near the fit's cost,
+# or under about a second.
+_FEW, _MOST, _WORK = 200, 2_000, 2e10
 
 
 def run(
@@ -46,9 +47,13 @@ def run(
         model = _in_the_users_terms(numbered, dataset, terms)
         if results.output:  # first, so that nothing that follows can lose the fit
             model.save(results.output)
-        summary = _summary(numbered, data, results)
-        if summary:
-            summary = replace(summary, names=model.feature_names, classes=model.classes)
+        summary, converged = None, _has_converged(model, fitting)
+        if converged and _wants_std_err(model, dataset.account.rows, results):
+            try:
+                summary = numbered.summary(**data, robust=results.robust)
+                summary = replace(summary, names=tuple(terms), classes=model.classes)
+            except ValueError as error:  # too many of them; the fit is still worth its report
+                warnings.append(str(error))
 
     findings = report.Findings(model, summary, path, dataset.account)
     if results.as_json:
@@ -63,7 +68,7 @@ def run(
         print(f"Warning: {warning}", file=sys.stderr)
     if results.plot:
         _plot(model, path, results.plot)
-    if fitting.tol != 0 and not _has_converged(model, fitting.tol):
+    if fitting.tol != 0 and not converged:
         sys.exit(NOT_CONVERGED)
 
 
@@ -86,19 +91,19 @@ def _in_the_users_terms(model: "Model", dataset: Dataset, terms: list[str]) -> "
     )
 
 
-def _summary(model: "Model", data: dict[str, Any], results: Results) -> Any:
-    """Only of a fit at its maximum: of any other, the table would not be the saved model's."""
-    small = model.coef.size <= _STD_ERR_COEFFICIENTS
-    wanted = (small or results.robust) if results.std_err is None else results.std_err
-    if not wanted or model.l2 or model.l1 or not _has_converged(model, None):
-        return None
-    return model.summary(**data, robust=results.robust)
+def _wants_std_err(model: "Model", rows: int, results: Results) -> bool:
+    size = model.coef.size
+    cheap = size <= _FEW or (size <= _MOST and rows * size**2 <= _WORK)
+    wanted = (cheap or results.robust) if results.std_err is None else results.std_err
+    return wanted and not (model.l2 or model.l1)
 
 
-def _has_converged(model: "Model", tol: float | None) -> bool:
-    """Partial separation is common and leaves a sound model, with a warning."""
-    near = model.status == "separated" and model.gap <= (tol or _SEPARATED_GAP)
-    return near or model.status == "converged"
+def _has_converged(model: "Model", fitting: Fitting) -> bool:
+    """Partial separation is common, and leaves a sound model with a warning."""
+    from jaxlogreg.solvers.choice import MINIBATCH_TOL, TOL
+
+    tol = fitting.tol or (MINIBATCH_TOL if fitting.batch_size or fitting.solver == "sgd" else TOL)
+    return model.status == "converged" or (model.status == "separated" and model.gap <= tol)
 
 
 def _plot(model: "Model", path: Any, file: Path) -> None:

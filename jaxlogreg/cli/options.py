@@ -139,7 +139,7 @@ class Results:
     as_json: AsJson = False
     every_term: Annotated[bool, _output("--all", help="Do not cut a long table short.")] = False
     std_err: Annotated[
-        bool | None, _output(help="By default, there are standard errors to 2,000 coefficients.")
+        bool | None, _output(help="Standard errors; by default, where they are cheap.")
     ] = None
     robust: Annotated[bool, _output("--robust", help="Sandwich standard errors.")] = False
     plot: Annotated[

@@ -1,5 +1,6 @@
 """`jaxlogreg predict`."""
 
+import io
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -57,8 +58,12 @@ def run(
 @contextmanager
 def _opened(output: Path | None) -> Iterator[Any]:
     if output is None:
-        yield sys.stdout.buffer
-        sys.stdout.flush()
+        # Under `python -u` the bare stream may write only a part of what it is given.
+        buffered = io.BufferedWriter(sys.stdout.buffer)  # type: ignore[type-var]
+        try:
+            yield buffered
+        finally:
+            buffered.detach().flush()
         return
     compression = COMPRESSIONS.get(output.suffix.lower())
     with (

@@ -137,6 +137,4 @@ def _why_plain(model: Model) -> str:
     if model.l2 or model.l1:
         zeros = f"{np.sum(model.coef == 0):,} of {model.coef.size:,} coefficients are 0. "
         return zeros * bool(model.l1) + "A penalised fit has no valid standard errors."
-    if model.status == "converged":
-        return "For standard errors, add --std-err."
-    return "Standard errors were not computed."
+    return "There are no standard errors. For those of a fit that converges, add --std-err."

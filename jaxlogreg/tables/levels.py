@@ -66,6 +66,10 @@ class Vocabulary:
             self._describe([texts.spellings[k] for k in new], chunk.table.mark)
         return np.array(found, np.int32)[texts.of_row]
 
+    @property
+    def is_numeric(self) -> bool:
+        return self._codes is not None
+
     def is_missing(self, numbers: np.ndarray) -> np.ndarray:
         return self._is_missing[numbers]
 
@@ -97,7 +101,7 @@ class Vocabulary:
 
     def levels(self) -> Levels:
         """In sorted order, the missing level last, each under its commonest spelling."""
-        numeric = self._codes is not None
+        numeric = self.is_numeric
         words = Category(self.name, (), is_target=self._is_target)
         texts: Sequence[str | None] = self._codes or list(self._numbers)
         groups: dict[str | None, list[int]] = {}

@@ -116,7 +116,7 @@ def read_dataset(
             if not (keep := keep & complete_rows(X, account)).all():
                 X, y = X[keep], y[keep]
             labels.count(y)
-            check_so_far(labels)
+            check_so_far(labels, request.any_label)
             indices = X.indices.astype(np.int32)
             seen, size = _union(seen, indices), size + 12 * X.nnz
             if len(y):

@@ -102,7 +102,7 @@ class _Scan:
         self._dtype = np.result_type(self._dtype, numbers.dtype)
         if keep.any():
             self._spool.append(piece)
-        check_so_far(self._labels)
+        check_so_far(self._labels, self._request.any_label)
         features.drop_identifiers()
 
     def finish(self) -> Dataset:

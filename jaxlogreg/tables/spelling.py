@@ -19,7 +19,7 @@ _AS_NUMBERS = {".": nan, "none": nan, "false": 0.0, "true": 1.0}  # among words 
 # A file's decimal mark is "." or ",", or one of these when its first rows do not show it.
 USUAL, DOUBTFUL = "", "?"  # 1.234 is a fraction; it could as well be a thousand and more
 
-_PLAIN = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d{1,4})?|[+-]?inf(inity)?", re.A | re.I)
+_PLAIN = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d{1,3})?|[+-]?inf(inity)?", re.A | re.I)
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([.,' ])\d{3}(?:\1\d{3})*(?:(?!\1)([.,])\d*)?", re.A)
 _OTHER_MARK = {".": ",", ",": "."}
 _PUNCTUATION = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014\u2212", "''\"\"---", "\0\ufeff")

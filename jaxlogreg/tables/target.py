@@ -11,6 +11,7 @@ from jaxlogreg.tables.levels import Category, Levels, Vocabulary
 from jaxlogreg.tables.spelling import Spelling, is_numeral, plain
 
 MAX_LABELS = 50_000
+_USUAL = 2_000  # more whole numbers than this are likelier to be amounts than classes
 _SYNONYMS = [{"yes", "y", "true", "t", "1"}, {"no", "n", "false", "f", "0"}]
 _REMEDY = "Mend it, name it with --missing, or add --any-label if it is a class."
 
@@ -21,11 +22,12 @@ class Target:
     class_of: tuple[int, ...]  # each label's index in the model's classes
 
 
-def check_so_far(vocabulary: Vocabulary) -> None:
+def check_so_far(vocabulary: Vocabulary, any_label: bool) -> None:
     """Refuse a continuous target or an identifier before the rest of a large file is read."""
-    distinct, rows = vocabulary.distinct()
-    if distinct > MAX_LABELS or (distinct > 1_000 and 2 * distinct > rows):
-        _refuse_continuous(vocabulary.levels())
+    if vocabulary.distinct()[0] > (
+        MAX_LABELS if any_label or not vocabulary.is_numeric else _USUAL
+    ):
+        _refuse_continuous(vocabulary.levels(), any_label)
 
 
 def find_target(
@@ -39,7 +41,7 @@ def find_target(
             f"The target {quoted(category.name)} has only one class, {listed(labels)}, in the "
             "rows that can be used; a fit needs two."
         )
-    _refuse_continuous(levels)
+    _refuse_continuous(levels, any_label)
     if not any_label:
         _refuse_strays(vocabulary, levels)
     values: list[Any] = labels
@@ -67,7 +69,7 @@ def _labels(levels: Levels) -> list[str]:
     return [label for label in levels.category.levels if label is not None]
 
 
-def _refuse_continuous(levels: Levels) -> None:
+def _refuse_continuous(levels: Levels, any_label: bool) -> None:
     labels, name = _labels(levels), quoted(levels.category.name)
     fractions = [label for label in labels if levels.category.numeric and "." in label]
     if len(labels) > 2 and len(fractions) > 1:
@@ -80,6 +82,13 @@ def _refuse_continuous(levels: Levels) -> None:
             f"The target {name} has over {MAX_LABELS:,} labels, which is the limit. Is it an "
             "identifier, or continuous?"
         )
+    scattered = np.sum(levels.counts == 1) > 5 or 2 * len(labels) > levels.counts.sum()
+    many = levels.category.numeric and len(labels) > _USUAL
+    if not any_label and (many or (len(labels) > 10 and scattered)):
+        raise ValueError(
+            f"The target {name} looks continuous, or like an identifier: {len(labels):,} values in "
+            f"{counted(int(levels.counts.sum()), 'row')}. If they are classes, add --any-label."
+        )
 
 
 def _refuse_strays(vocabulary: Vocabulary, levels: Levels) -> None:
@@ -89,13 +98,6 @@ def _refuse_strays(vocabulary: Vocabulary, levels: Levels) -> None:
         cell, text = vocabulary.first_cell(int(np.argmax(levels.of_spelling == k)))
         return ValueError(f"{cell}: the label {quoted(text.strip())} {cause}. {_REMEDY}")
 
-    alone = int(np.sum(counts == 1))
-    if len(labels) > 10 and (alone > 5 or 2 * len(labels) > rows):
-        raise ValueError(
-            f"The target {quoted(levels.category.name)} looks continuous, or like an identifier: "
-            f"{len(labels):,} values in {counted(rows, 'row')}. If they are classes, add "
-            "--any-label."
-        )
     commonest = np.argsort(-counts, kind="stable").tolist()
     seen: dict[str, int] = {}
     truth = all(any(label.casefold() in words for words in _SYNONYMS) for label in labels)

@@ -164,7 +164,8 @@ def test_the_first_encoding_is_read_for_ever(run):
     model = Path(__file__).with_name("encoding-1.model")
     Path("new.csv").write_text(
         "grade,known,town,dose,n,kind\n"
-        "1,0,Bath,0,1,a\n2.0,0.5, KÖLN.,2,1,B\n10,0,n/a,-1,2,c\n7,0,unknown,1,1,b\n1,0,Bath,-99,1,a\n",
+        "1,0,Bath,0,1,a\n2.0,0.5, KÖLN.,2,1,B\n"
+        "10,0,n/a,-1,2,c\n7,0,unknown,1,1,b\n1,0,Bath,-99,1,a\n",
         "utf-8",
     )
     chances = expit(np.array([0, 0.5 + 1 + 2 * 0.5 + 0.25, -2 - 0.5 - 0.75, -2 + 0.5, np.nan]) - 1)

@@ -136,6 +136,7 @@ def test_a_positive_label(read):
         (["no", "yes"] * 20 + ["yes."] * 15, r"'yes\.' looks like another spelling of 'yes'"),
         (["no", "yes"] * 20 + ["N", "Y"] * 15, "'N' looks like another spelling of 'no'"),
         (list(range(100)), "looks continuous, or like an identifier"),
+        (list(range(2_500)) * 3, "2,500 values in 7,500 rows"),
     ],
 )
 def test_a_stray_label_is_no_class_unless_asked(read, labels, message):
