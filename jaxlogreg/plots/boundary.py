@@ -38,7 +38,9 @@ def plot_boundary(model: Model, X: Any, y: Any, *, threshold: float = 0.5, ax: A
     if count == 2:
         colours = colormaps["RdBu_r"]([0.1, 0.9])
         shades = ax.contourf(*grid, chances[1], np.linspace(0, 1, 11), cmap="RdBu_r", alpha=0.55)
-        write(ax.figure.colorbar(shades, ax=ax).ax.yaxis.label, f"probability of {model.classes[1]}")
+        write(
+            ax.figure.colorbar(shades, ax=ax).ax.yaxis.label, f"probability of {model.classes[1]}"
+        )
         leads = chances[1:] - threshold
     else:
         colours = colormaps["tab10" if count <= 10 else "tab20"](np.arange(count) % 20)
@@ -54,7 +56,9 @@ def plot_boundary(model: Model, X: Any, y: Any, *, threshold: float = 0.5, ax: A
     ax.scatter(*X[shown].T, 14, colours[index[shown]], edgecolors="white", linewidths=0.4)
     keys = [ax.scatter([], [], 20, color=colour) for colour in colours]
     legend(ax, keys, model.classes.tolist(), loc="upper right")
-    for axis, name in zip((ax.xaxis, ax.yaxis), names or model.feature_names or ("x0", "x1"), strict=True):
+    for axis, name in zip(
+        (ax.xaxis, ax.yaxis), names or model.feature_names or ("x0", "x1"), strict=True
+    ):
         write(axis.label, name)
     return ax.figure
 

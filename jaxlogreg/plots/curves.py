@@ -67,7 +67,9 @@ def plot_path(path: Path, *, axes: Any = None) -> Any:
         if path.fold_losses is not None:
             axes[1].plot(penalties, path.fold_losses.T[order], color="0.8", linewidth=0.8)
         axes[1].plot(penalties, path.losses[order], marker="o", markersize=3)
-        axes[1].set_ylabel("held-out log loss" + " (grey: each fold)" * (path.fold_losses is not None))
+        axes[1].set_ylabel(
+            "held-out log loss" + " (grey: each fold)" * (path.fold_losses is not None)
+        )
     for ax in axes:
         if path.losses is not None:
             ax.axvline(getattr(path.best, name), color="0.3", linestyle=":")
@@ -90,7 +92,9 @@ def plot_calibration(metrics: Any, *, ax: Any = None) -> Any:
     for each in named.values():
         predicted, observed, weight = each.calibration
         lines += ax.plot(predicted, observed)
-        ax.scatter(predicted, observed, 6 + 300 * weight / weight.sum(), color=lines[-1].get_color())
+        ax.scatter(
+            predicted, observed, 6 + 300 * weight / weight.sum(), color=lines[-1].get_color()
+        )
     legend(ax, lines, ["calibrated", *("model" if name is None else name for name in named)])
     of = " of the likeliest class" * any(len(each.classes) > 2 for each in named.values())
     ax.set(xlabel=f"predicted probability{of}", ylabel="observed share", aspect="equal")
