@@ -1,13 +1,12 @@
 """Rows spread over the processes of a `jax.distributed` job.
 
-Every process runs the whole solver. Sums and samples are the same on all, so they all take the same
-decisions, and a pass needs only one reduction of its result.
+Only the first process runs the solver, and the others do what it asks of the rows. If all ran it,
+they would sooner or later part ways: other CPUs, or other thread counts, round differently.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
-from copy import copy
-from functools import cached_property
-from typing import Any
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
@@ -22,8 +21,10 @@ from jaxlogreg.data.rows import BlockFunction, Cost, Rows
 from jaxlogreg.data.sampling import Lottery, Sample, join
 from jaxlogreg.data.shuffling import shuffled_stream
 from jaxlogreg.data.stream import StreamRows
-from jaxlogreg.maths.arrays import Array, csr_view
+from jaxlogreg.maths.arrays import Array
 from jaxlogreg.maths.sums import Block
+
+Result = TypeVar("Result")
 
 _LEAST_ROWS = 64  # of a process in a pilot sample
 _ROUND_BYTES = 2**23  # of rows gathered at a time for minibatches
@@ -38,30 +39,39 @@ class JointRows(Rows):
         self.class_totals, self.meter = class_totals, Meter()
         self.meter.passes = int(processes.meet("passes", local.meter.passes if local else 0).max())
         self._local, self._layout = local, layout
+        self._services: dict[str, Callable[..., Any]] = {}
 
-    @cached_property
+    def lead(self, work: Callable[[], Result], **services: Callable[..., Any]) -> Result:
+        """On every process, what `work` returns on the first. Only `work` may use the rows.
+
+        It may also `order` any of the `services`, of which each process has its own.
+        """
+        own = self._sum, self._pilot, self._draw, self._send_rows, self._finite, self._checksum
+        self._services = {method.__name__: method for method in own} | services
+        try:
+            order = _announce() if jax.process_index() else _announce("", work(), self.meter.passes)
+            while order[0]:
+                self._services[order[0]](*order[1:])
+                order = _announce()
+            _, result, self.meter.passes = order
+            return result
+        finally:
+            self._services = {}
+
+    def order(self, service: str, *args: Any) -> Any:
+        """Have all processes make the same call."""
+        _announce(service, *args)
+        return self._services[service](*args)
+
+    @property
     def checksum(self) -> int:
-        self.meter.passes += int(
-            processes.meet("a pass", isinstance(self._local, ResidentRows)).any()
-        )
-        own = checksum(self._local) if self._local else 0
-        return int(processes.meet("checksum", own).sum()) % MODULUS
+        return self.order("_checksum")
 
     def sum(self, function: BlockFunction, *args: Any, cost: Cost) -> tuple[Array, ...]:
-        self.meter.passes += 1
-        args, cost = processes.agreed(function.__qualname__, args), cost._replace(stays=False)
-        own = self._local.sum(function, *args, cost=cost) if self._local else ()
-        return tuple(processes.total("sum", own))
+        return self.order("_sum", function, args, cost._replace(stays=False))
 
     def pilot(self, size: int, rng: np.random.Generator) -> Sample:
-        local, rng, sample = self._local, _own_stream(rng), None
-        size = int(processes.meet("pilot", size)[0])
-        if local:
-            shares = local.class_totals / self.class_totals
-            share = local.n if size >= self.n else max(int(size * shares.mean()), _LEAST_ROWS)
-            sample = self._portable(local.pilot(share, rng)._replace(scores=None))
-        joint = self._gathered(sample)
-        return joint._replace(chance=None) if (joint.chance == 1).all() else joint
+        return self.order("_pilot", size, rng.integers(2**63))
 
     def draw(
         self,
@@ -71,48 +81,71 @@ class JointRows(Rows):
         *args: Any,
         cost: Cost,
     ) -> Sample:
+        return self.order("_draw", sizes, rng.integers(2**63), score, args, cost)
+
+    def shuffled(self, batch_size: int, rng: np.random.Generator) -> Iterator[tuple[Block, Array]]:
+        """Each update waits for the last, so the first process takes them all, on all rows."""
+        _announce("_send_rows", seed := int(rng.integers(2**63)))
+        return shuffled_stream(self._rounds(seed), self._layout, batch_size, rng)
+
+    def require_finite(self) -> None:
+        self.order("_finite")
+
+    def _checksum(self) -> int:
+        own = checksum(self._local) if self._local else 0
+        checksums, passes = zip(
+            *processes.gather("checksum", (own, isinstance(self._local, ResidentRows))), strict=True
+        )
+        self.meter.passes += any(passes)
+        return sum(checksums) % MODULUS
+
+    def _sum(self, function: BlockFunction, args: Any, cost: Cost) -> tuple[Array, ...]:
+        self.meter.passes += 1
+        own = self._local.sum(function, *args, cost=cost) if self._local else ()
+        return tuple(processes.total(own))
+
+    def _pilot(self, size: int, seed: int) -> Sample:
+        local, sample = self._local, None
+        if local:
+            shares = local.class_totals / self.class_totals
+            share = local.n if size >= self.n else max(int(size * shares.mean()), _LEAST_ROWS)
+            sample = self._portable(local.pilot(share, _own_generator(seed))._replace(scores=None))
+        joint = _gathered(sample)
+        return joint._replace(chance=None) if (joint.chance == 1).all() else joint
+
+    def _draw(
+        self, sizes: Sequence[int], seed: int, score: BlockFunction, args: Any, cost: Cost
+    ) -> Sample:
         """The rows that matter may all be in one place. So each process draws a whole sample, and
         a second lottery, for which only scores travel, decides which of the rows are sent.
         """
         self.meter.passes += 1
-        args, wanted = processes.agreed(score.__qualname__, (args, np.array(sizes)))
-        own, sizes = _own_stream(rng), wanted.tolist()
-        scores, tickets = np.zeros((len(sizes), 0), np.float32), np.zeros(0)
+        rng, scores, tickets = _own_generator(seed), np.zeros((len(sizes), 0)), np.zeros(0)
         if self._local:
-            sample = self._portable(self._local.draw(sizes, own, score, *args, cost=cost))
+            sample = self._portable(self._local.draw(sizes, rng, score, *args, cost=cost))
             # A row that was drawn had a ticket below its chance.
-            scores, tickets = sample.scores, sample.chance * (1 - own.random(len(sample.chance)))
-        offers, lottery = (
-            processes.gather("scores", {"scores": scores, "tickets": tickets}),
-            Lottery(sizes, own),
-        )
-        lottery.winners(
-            *(np.concatenate([each[name] for each in offers], -1) for name in ("scores", "tickets"))
-        )
+            scores, tickets = sample.scores, sample.chance * (1 - rng.random(len(sample.chance)))
+        lottery, offers = Lottery(sizes, rng), processes.gather("scores", (scores, tickets))
+        lottery.winners(*(np.concatenate(each, -1) for each in zip(*offers, strict=True)))
         if not self._local:
-            return self._gathered(None)
+            return _gathered(None)
         won = np.flatnonzero(tickets < (chances := lottery.chances(scores)))
         chance = np.minimum(sample.chance, chances)[won]
-        return self._gathered(Sample(sample.block.select(won), chance, scores[:, won]))
+        return _gathered(Sample(sample.block.select(won), chance, scores[:, won]))
 
-    def shuffled(self, batch_size: int, rng: np.random.Generator) -> Iterator[tuple[Block, Array]]:
-        """Each update waits for the last, so every process takes them all, on everyone's rows."""
-        self.meter.passes += 1
-        return shuffled_stream(self._rounds(_own_stream(rng)), self._layout, batch_size, rng)
-
-    def require_finite(self) -> None:
+    def _finite(self) -> None:
         self.meter.passes += 1
         if self._local:
             self._local.require_finite()
         processes.meet("finite")
 
-    def nearby(self) -> Rows:
-        other = copy(self)
-        other._local = self._local and self._local.nearby()
-        return other
+    def _send_rows(self, seed: int) -> None:
+        deque(self._rounds(seed), maxlen=0)
 
-    def _rounds(self, rng: np.random.Generator) -> Iterator[Block]:
+    def _rounds(self, seed: int) -> Iterator[Block]:
         """All rows, in blocks to which each process gives in proportion to what it has."""
+        self.meter.passes += 1
+        rng = _own_generator(seed)
         count, local, sent = int(self.n * self._layout.row_bytes / _ROUND_BYTES) + 1, self._local, 0
         pieces: Iterator[Block] = iter(())
         if isinstance(local, StreamRows):
@@ -127,12 +160,12 @@ class JointRows(Rows):
                     break
                 parts.append(self._layout.conform(piece).select(np.arange(len(piece.y))))
                 sent += len(piece.y)
-            messages = processes.gather("rows", _arrays_of(join(parts)) if parts else {})
-            yield from (self._block_of(message) for message in messages if message)
+            yield from (block for some in processes.gather("rows", parts) for block in some)
 
     def _portable(self, sample: Sample) -> Sample:
         """On the host, in the storage of all rows, and without rows that do not count."""
         block = self._layout.conform(fetch(sample.block))
+        block = block._replace(y=block.y.astype(bool if len(self.class_totals) == 2 else np.int32))
         chance = np.ones(len(block.y)) if sample.chance is None else sample.chance
         if block.weight is None:
             return Sample(block, chance, sample.scores)
@@ -140,33 +173,17 @@ class JointRows(Rows):
         scores = None if sample.scores is None else sample.scores[:, kept]
         return Sample(block.select(kept), chance[kept], scores)
 
-    def _gathered(self, sample: Sample | None) -> Sample:
-        own = sample and _arrays_of(sample.block, chance=sample.chance, scores=sample.scores)
-        messages = [message for message in processes.gather("sample", own or {}) if message]
-        blocks = [self._block_of(message) for message in messages]
-        chance, scores = (
-            np.concatenate([each[name] for each in messages], -1) if name in messages[0] else None
-            for name in ("chance", "scores")
-        )
-        return Sample(join(blocks), chance, scores)
 
-    def _block_of(self, arrays: Mapping[str, Array]) -> Block:
-        X = arrays["X"].view(self.dtype)
-        if self.sparse:
-            X = csr_view(X, arrays["columns"], arrays["starts"], self.width)
-        y = arrays["y"].astype(bool if len(self.class_totals) == 2 else np.int32)
-        return Block(X, y, arrays.get("weight"), arrays.get("offset"))
+def _announce(*order: Any) -> tuple[Any, ...]:
+    """The first process's order."""
+    return processes.gather("an order", order)[0]
 
 
-def _arrays_of(block: Block, **more: Array) -> dict[str, Array]:
-    """X goes as bits, since NumPy's files do not know bfloat16."""
-    X = block.X
-    if not isinstance(X, np.ndarray):
-        X, more = X.data, {"columns": X.indices, "starts": X.indptr, **more}
-    arrays = {**block._replace(X=X.view(f"u{X.itemsize}"))._asdict(), **more}
-    return {name: array for name, array in arrays.items() if array is not None}
+def _gathered(own: Sample | None) -> Sample:
+    blocks, chances, scores = zip(*filter(None, processes.gather("sample", own)), strict=True)
+    joined = None if scores[0] is None else np.concatenate(scores, axis=1)
+    return Sample(join(blocks), np.concatenate(chances), joined)
 
 
-def _own_stream(rng: np.random.Generator) -> np.random.Generator:
-    """The shared generator must advance alike everywhere, however many rows a process has."""
-    return np.random.default_rng([int(rng.integers(2**63)), jax.process_index()])
+def _own_generator(seed: int) -> np.random.Generator:
+    return np.random.default_rng([seed, jax.process_index()])

@@ -4,22 +4,21 @@ Every exchange opens with a meeting, a message of fixed size. A process that has
 a message too, wherever the others are, so they learn the cause instead of waiting for ever.
 """
 
-import io
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 from zlib import crc32
 
 import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from jaxlogreg.data import wire
 from jaxlogreg.data.compiled import rounded_up, run
 from jaxlogreg.maths.arrays import Array
 
-Tree = TypeVar("Tree")
-
+_PATIENCE = 3_600_000  # milliseconds, for the last process to reach its first fit
 _FAILED = -1  # in place of a topic
 _KNOWN = "All processes of this fit have been told."
 _KINDS = RuntimeError, ValueError, KeyboardInterrupt  # the others raise the first for any other
@@ -55,44 +54,21 @@ def meet(topic: str, number: int = 0) -> Array:
     return numbers
 
 
-def total(topic: str, arrays: Sequence[Array]) -> list[Array]:
+def total(arrays: Sequence[Array]) -> list[Array]:
     """The sums over all processes, in float64. One with nothing to add may give no arrays."""
     flat = np.concatenate([np.zeros(0), *(np.ravel(part) for part in arrays)], dtype=np.float64)
-    shapes = [np.shape(part) for part in arrays]
-    sizes = meet(topic, len(flat))
+    shapes, sizes = [np.shape(part) for part in arrays], meet("total", len(flat))
     if not sizes.all():
-        told = gather("shapes", {str(i): np.array(each, int) for i, each in enumerate(shapes)})
-        shapes = [tuple(each) for each in told[sizes.argmax()].values()]
+        shapes = gather("shapes", shapes)[sizes.argmax()]
     summed = _all_reduce(flat if len(flat) else np.zeros(sizes.max()))
     parts = np.split(summed, np.cumsum([np.prod(shape, dtype=int) for shape in shapes]))
     return [part.reshape(shape) for part, shape in zip(parts[:-1], shapes, strict=True)]
 
 
-def gather(topic: str, arrays: Mapping[str, Any]) -> list[dict[str, Array]]:
-    """Every process's arrays, which may differ in name and shape. Nothing is pickled."""
-    np.savez(file := io.BytesIO(), allow_pickle=False, **arrays)
-    message = file.getvalue()
-    messages = _side_by_side(message, meet(topic, len(message)))
-    return [dict(np.load(io.BytesIO(each), allow_pickle=False)) for each in messages]
-
-
-def agreed(topic: str, tree: Tree) -> Tree:
-    """The first process's values: other CPUs, or other thread counts, round differently."""
-    leaves, structure = jax.tree.flatten(tree)
-    leaves, mark = [np.asarray(leaf) for leaf in leaves], 0
-    for leaf in leaves:
-        mark = crc32(leaf.tobytes(), mark)
-    marks = meet(f"{topic} {[(leaf.shape, leaf.dtype.name) for leaf in leaves]}", mark)
-    if (marks == marks[0]).all():
-        return tree
-    first = total(topic, [np.zeros_like(leaf) if jax.process_index() else leaf for leaf in leaves])
-    return jax.tree.unflatten(
-        structure,
-        [
-            type(old)(new) if isinstance(old, int | float) else new.astype(old.dtype)
-            for new, old in zip(first, jax.tree.leaves(tree), strict=True)
-        ],
-    )
+def gather(topic: str, own: Any) -> list[Any]:
+    """What each process has, of any size; see `wire` for what that may be."""
+    message = wire.encode(own)
+    return [*map(wire.decode, _side_by_side(message, meet(topic, len(message))))]
 
 
 def _roll_call(topic: int, number: int, kind: int) -> Array:
@@ -136,13 +112,19 @@ def _all_reduce(values: Array) -> Array:
         )
     try:
         return np.array(run(add, whole).addressable_data(0))[: len(values)]
-    except BaseException as error:  # half an exchange cannot be followed by another
+    except KeyboardInterrupt as error:  # half an exchange cannot be followed by another
         raise _known(error) from None
+    except Exception as error:
+        raise _known(RuntimeError(f"Contact with another process was lost: {error}")) from error
 
 
 @cache
 def _collective() -> tuple[Any, NamedSharding, Any]:
     """One device of each process takes part, so processes may have different numbers of them."""
+    # A CPU's collectives give up if they cannot connect within 30 s, which loading data may take.
+    # The coordinator can wait, though JAX has no public way to ask it.
+    with suppress(AttributeError):
+        jax._src.distributed.global_state.client.wait_at_barrier("jaxlogreg", _PATIENCE)  # type: ignore
     devices = [jax.local_devices(process)[0] for process in range(jax.process_count())]
     mesh = Mesh(np.array(devices), ("processes",))
     add = jax.jit(lambda rows: rows.sum(0), out_shardings=NamedSharding(mesh, PartitionSpec()))

@@ -10,11 +10,9 @@ from time import perf_counter
 from typing import Any
 from zipfile import BadZipFile
 
-import jax
 import numpy as np
 
 from jaxlogreg.fitting.atomic import replacing
-from jaxlogreg.fitting.distributed import from_first
 from jaxlogreg.fitting.identity import differences
 from jaxlogreg.solvers.checkpoint import Snapshot
 
@@ -24,13 +22,12 @@ _FREE_SECONDS, _SHARE = 0.5, 0.05  # writing may take this long, and then this s
 
 
 class CheckpointFile:
-    def __init__(self, path: Any, *, joint: bool) -> None:
-        """Read before any pass is spent. Of several processes only the first needs the file."""
+    def __init__(self, path: Any) -> None:
+        """It is read before any pass is spent."""
         if not isinstance(path, str | os.PathLike):
             raise ValueError(f"checkpoint must be the path of a file, not {path!r}.")
-        self._path, self._writes = Path(path).absolute(), not (joint and jax.process_index())
-        content = self._read() if self._writes else b""
-        content = from_first(content) if joint else content
+        self._path = Path(path).absolute()
+        content = self._read()
         self._identity, self.saved = self._parse(content) if content else ({}, None)
         self._started, self._spent = perf_counter(), 0.0
 
@@ -44,12 +41,9 @@ class CheckpointFile:
         self._identity = dict(identity)
 
     def due(self) -> bool:
-        allowed = _FREE_SECONDS + _SHARE * (perf_counter() - self._started)
-        return self._writes and self._spent <= allowed
+        return self._spent <= _FREE_SECONDS + _SHARE * (perf_counter() - self._started)
 
     def save(self, snapshot: Snapshot) -> None:
-        if not self._writes:
-            return
         started, header = perf_counter(), json.dumps([_FORMAT, self._identity])
         with replacing(self._path) as temporary, temporary.open("wb") as file:
             np.savez(file, header=header, **snapshot.to_arrays())

@@ -1,25 +1,21 @@
 """One fit over the rows of all processes: agreeing on its classes, columns and options."""
 
-import json
 import warnings
-from collections.abc import Mapping
 from typing import Any
 
 import jax
-import numpy as np
 
 from jaxlogreg.data import processes
 from jaxlogreg.data.joint import JointRows
-from jaxlogreg.data.layout import Layout, weighed
+from jaxlogreg.data.layout import weighed
 from jaxlogreg.data.placement import place
 from jaxlogreg.data.rows import Rows
-from jaxlogreg.fitting.census import Census, Form
+from jaxlogreg.fitting.census import Census
 from jaxlogreg.fitting.chunks import Batches, read_block
 from jaxlogreg.fitting.features import Names
 from jaxlogreg.fitting.identity import differences
 from jaxlogreg.fitting.problem import Problem
 from jaxlogreg.fitting.streaming import survey_stream
-from jaxlogreg.maths.arrays import Array
 
 
 def is_joint(distributed: bool | None) -> bool:
@@ -65,21 +61,17 @@ def read_joint(
     return census.problem(JointRows(local, census.layout, totals), names, class_weight)
 
 
-def require_same_options(identity: Mapping[str, str]) -> None:
-    first, *others = (_parsed(each) for each in processes.gather("options", _text(identity)))
+def require_same_options(identity: dict[str, str]) -> None:
+    first, *others = processes.gather("options", identity)
     for number, other in enumerate(others, 1):
         if different := differences(first, other, "on process 0", f"on process {number}"):
             raise ValueError(f"All processes must give the same options, but: {different}.")
 
 
-def from_first(content: bytes) -> bytes:
-    own = np.frombuffer(b"" if jax.process_index() else content, np.uint8)
-    return processes.gather("bytes", {"content": own})[0]["content"].tobytes()
-
-
 def _of_all(own: Census | None, names: Names) -> tuple[Census, Names]:
-    messages = processes.gather("census", _message_of(own, names) if own else {})
-    parts = [(number, *_census_of(each)) for number, each in enumerate(messages) if each]
+    sent = names and tuple(name if isinstance(name, int) else str(name) for name in names)
+    messages = processes.gather("census", (own, sent))
+    parts = [(number, part, found) for number, (part, found) in enumerate(messages) if part]
     if not parts:
         raise ValueError("No process has any rows.")
     first, census, wanted = parts[0]
@@ -93,29 +85,4 @@ def _of_all(own: Census | None, names: Names) -> tuple[Census, Names]:
             census = census.followed_by(part)
         except ValueError as error:
             raise ValueError(f"On process {number}: {error}") from None
-    return census, names if own else wanted and tuple(wanted)
-
-
-def _message_of(census: Census, names: Names) -> dict[str, Array]:
-    layout, classes = census.layout._replace(dtype=census.layout.dtype.name), census.classes  # type: ignore[arg-type]
-    labels = classes.tolist() if classes.dtype == object else None
-    if not all(isinstance(label, str | int | float | np.generic) for label in labels or ()):
-        raise ValueError("With several processes, labels must be numbers or text.")
-    arrays = {"totals": census.totals} | ({"classes": classes} if labels is None else {})
-    return _text([layout, census.form, census.heaviest, labels, names]) | arrays
-
-
-def _census_of(message: Mapping[str, Array]) -> tuple[Census, Any]:
-    (n, width, dtype, *rest), form, heaviest, labels, names = _parsed(message)
-    classes = message["classes"] if labels is None else np.array(labels, object)
-    layout = Layout(n, width, np.dtype(dtype), *rest)
-    return Census(layout, Form(*form), classes, message["totals"], heaviest), names
-
-
-def _text(value: Any) -> dict[str, Array]:
-    text = json.dumps(value, default=lambda x: x.item() if isinstance(x, np.generic) else str(x))
-    return {"json": np.frombuffer(text.encode(), np.uint8)}
-
-
-def _parsed(message: Mapping[str, Array]) -> Any:
-    return json.loads(message["json"].tobytes())
+    return census, names if own else wanted

@@ -4,8 +4,10 @@ import os
 import warnings
 from collections.abc import Callable
 from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxlogreg.data import processes
@@ -22,11 +24,12 @@ from jaxlogreg.fitting.source import read_source
 from jaxlogreg.fitting.warnings import FitWarning, warning_for
 from jaxlogreg.maths.arrays import Array
 from jaxlogreg.maths.sums import Params
+from jaxlogreg.objective.columns import Columns
 from jaxlogreg.objective.objective import Objective
 from jaxlogreg.objective.setup import curvature_for
 from jaxlogreg.quoting import listed
 from jaxlogreg.solvers.choice import method_for
-from jaxlogreg.solvers.driver import Driver, Iterate
+from jaxlogreg.solvers.driver import Driver, Iterate, Outcome
 from jaxlogreg.solvers.method import Schedule
 from jaxlogreg.solvers.progress import progress_bar
 
@@ -104,7 +107,8 @@ def fit(
         )
         if joint:
             require_same_options(options.identity() | {"checkpoint": str(checkpoint is not None)})
-        file = None if checkpoint is None else CheckpointFile(checkpoint, joint=joint)
+        solves = not (joint and jax.process_index())  # the others only do their part of each pass
+        file = CheckpointFile(checkpoint) if checkpoint is not None and solves else None
         problem = read_source(
             X,
             y,
@@ -115,23 +119,37 @@ def fit(
             devices=devices,
             distributed=joint,
         )
-        model, warning = _solve(problem, options, file, joint=joint)
+        model, warning = _solve(problem, options, file)
     if warning:
         warnings.warn(warning, stacklevel=2)
     return model
 
 
 def _solve(
-    problem: Problem, options: Options, file: CheckpointFile | None, *, joint: bool
+    problem: Problem, options: Options, file: CheckpointFile | None
 ) -> tuple[Model, FitWarning | None]:
     rows, callback, init = problem.rows, options.callback, options.init
     settings, rng = options.settings(rows.n), np.random.default_rng(options.seed)
+    terms: dict[str, Any] = {
+        "l2": options.l2,
+        "l1": options.l1,
+        "fit_intercept": options.fit_intercept,
+    }
 
     def watch(iterate: Iterate) -> bool:
         if show:
             show(iterate)
         stop = callback is not None and bool(callback(iterate))
-        return bool(processes.meet("stop", stop).any()) if joint else stop
+        return bool(processes.meet("stop", stop).any()) if isinstance(rows, JointRows) else stop
+
+    def run(watch: Callable[[Iterate], bool] | None) -> tuple[Outcome, Columns]:
+        if file:  # where a fit stops does not change its course
+            file.claim(data_identity(problem) | options.identity(without=("tol", "max_iter")))
+        curvature = curvature_for(rows, rng=rng, **terms)
+        theta = None if init is None else _warm_start(init, problem, curvature.objective)
+        method = method_for(options.solver, curvature, settings, rng)
+        outcome = Driver(method, curvature, settings, file).run(theta, watch)
+        return outcome, curvature.objective.columns._replace(rows=None)
 
     # Overflow is expected of a trial step, and is dealt with where its result is used.
     with (
@@ -140,22 +158,13 @@ def _solve(
         np.errstate(all="ignore"),
         progress_bar(settings) as show,
     ):
-        if file:  # where a fit stops does not change its course
-            file.claim(data_identity(problem) | options.identity(without=("tol", "max_iter")))
-        curvature = curvature_for(
-            rows, l2=options.l2, l1=options.l1, fit_intercept=options.fit_intercept, rng=rng
-        )
-        theta = None if init is None else _warm_start(init, problem, curvature.objective)
-        method = method_for(options.solver, curvature, settings, rng)
-        outcome = Driver(method, curvature, settings, file).run(
-            theta, watch if show or callback or joint else None
-        )
-    if joint:
-        last, history = processes.agreed(outcome.status, (outcome.last, outcome.history))
-        outcome = outcome._replace(last=last, history=history)
+        if isinstance(rows, JointRows):
+            outcome, columns = rows.lead(lambda: run(partial(rows.order, "watch")), watch=watch)
+        else:
+            outcome, columns = run(watch if show or callback else None)
 
-    model = model_of(problem, curvature.objective, outcome)
-    warning = warning_for(model, outcome, settings, first_order=not method.second_order)
+    model = model_of(problem, Objective(rows, columns, **terms), outcome)
+    warning = warning_for(model, outcome, settings, first_order=options.solver != "auto")
     return model, warning if settings.tol else None
 
 

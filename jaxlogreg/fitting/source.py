@@ -23,8 +23,7 @@ def read_source(
 ) -> Problem:
     """X is an array or a frame, a memory map, or a function that returns an iterator of chunks.
 
-    With `distributed` the rows are those of all processes, and this call and all work on its result
-    belong inside `data.processes.together()`.
+    With `distributed` the rows are `JointRows`, and the call belongs inside `processes.together`.
     """
     if isinstance(X, Problem):  # read already, for several fits
         return X
