@@ -59,7 +59,7 @@ def run(
 def _opened(output: Path | None) -> Iterator[Any]:
     if output is None:
         # Under `python -u` the bare stream may write only a part of what it is given.
-        buffered = io.BufferedWriter(sys.stdout.buffer)  # type: ignore[type-var]
+        buffered = io.BufferedWriter(sys.stdout.buffer)
         try:
             yield buffered
         finally:

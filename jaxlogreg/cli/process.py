@@ -31,7 +31,10 @@ class Commands(TyperGroup):
 
     def invoke(self, ctx: Any) -> Any:
         try:
-            return super().invoke(ctx)
+            try:
+                return super().invoke(ctx)
+            finally:
+                sys.stdout.flush()  # here, where a failure to write can still be told
         except BrokenPipeError:  # as after `| head`, which is no failure to report
             sys.exit(_BROKEN_PIPE)
 
@@ -46,7 +49,7 @@ def run_and_exit(app: Callable[..., Any]) -> None:
         app(prog_name="jaxlogreg")
     except SystemExit as end:
         # Every file is closed by now, and unloading JAX would take another tenth.
-        with suppress(BrokenPipeError):
+        with suppress(OSError):
             sys.stdout.flush()
         sys.stderr.flush()
         os._exit(int(end.code or 0))
