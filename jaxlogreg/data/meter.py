@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from jaxlogreg.data.compiled import clock, run
+from jaxlogreg.data.compiled import clock
 
 
 class Meter:
@@ -24,5 +24,3 @@ class Meter:
             yield
         finally:
             self._started = clock() - seconds
-
-    run = staticmethod(run)

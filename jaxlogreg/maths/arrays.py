@@ -27,6 +27,8 @@ _PRECISION = "highest"
 # BLAS copies X before it multiplies, unless the product is this small. For a few logits per row the
 # copy is half of the time, so such products are made in tiles.
 _TILE_PRODUCTS, _TILE_ROWS, _FEW = 2**19, 256, 24
+# BLAS makes a Gram matrix faster than SciPy from a small block in which 1 entry in so many is set.
+_CROWDED, _SMALL = 30, 2**22
 
 
 def namespace(array: Array) -> ModuleType:
@@ -82,6 +84,8 @@ def gram(X: Array, weight: Array) -> Array:
     """sum_i weight_i x_i x_i^T, for weights that are not negative."""
     if namespace(weight) is jnp:
         return back_project((X * weight[:, None]).T, X)
+    if isinstance(X, csr_array) and prod(X.shape) < min(_CROWDED * X.nnz, _SMALL):
+        X = X.toarray()
     if isinstance(X, csr_array):
         return (X.T.tocsr() @ _like(X, X.data * np.repeat(weight, np.diff(X.indptr)))).toarray()
     scaled = X * np.sqrt(weight)[:, None]

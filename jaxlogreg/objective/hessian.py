@@ -212,7 +212,7 @@ def _measure(block: Block, view: View, after: Params | None, stacked: Params) ->
     block = fleeing.without(view.read(block), view, after)
     changes = sums.linear(stacked, block)
     if changes.ndim == 3:  # what moves all classes alike would only add rounding error
-        changes = changes - changes[:, :1]
+        changes = -sums.family(view.params).margins(changes, block.y)
     curvature = sums.curvature(view.params, block, view.trace)
     pushes = sums.family(view.params).residual_change(curvature, changes)
     forces = sums.weighted(pushes, block).reshape(len(changes), -1)

@@ -42,6 +42,11 @@ class Roots(NamedTuple):
 
     roots: Array
     scales: Array
+    slack: Array  # what shrinking and damping have added to each block's diagonal
+
+    def times(self, factors: Array) -> "Roots":
+        """Each class's block, multiplied by its factor."""
+        return Roots(self.roots, self.scales / np.sqrt(factors), self.slack * factors)
 
     def solve(self, gradient: Array) -> Array:
         scaled = (gradient * self.scales).astype(np.float32)
@@ -66,16 +71,16 @@ def inverse_roots(
     """A block for each row of `known`, the diagonals on all rows; if only one, for all classes."""
     tickets = rng.random(X.shape[0], np.float32)
     if isinstance(X, jax.Array):
-        roots, scales = compute(_on_device, X, variances, known, tickets, recipe)
-        return Roots(roots, fetch(scales))
+        roots, *rest = compute(_on_device, X, variances, known, tickets, recipe)
+        return Roots(roots, *fetch(tuple(rest)))
     groups, side = _grouped(variances, known), len(recipe.ridge)
-    found = Roots(np.empty((len(known), side, side), np.float32), np.empty((len(known), side)))
+    found = Roots(np.empty((len(known), side, side), np.float32), *np.empty((2, len(known), side)))
 
     def invert(classes: Sequence[int]) -> None:
         for k in classes:
             chance = _chances(groups[k], recipe)
             rows = np.flatnonzero(tickets < chance)
-            unit, found.scales[k] = _block(
+            unit, found.scales[k], added, diagonal = _block(
                 X, rows, groups[k][rows] / chance[rows], known[k], recipe
             )
             cholesky, inverse = get_lapack_funcs(("potrf", "trtri"), [unit])
@@ -85,6 +90,7 @@ def inverse_roots(
                 if not failed:
                     break
             found.roots[k] = inverse(root, overwrite_c=True)[0].T
+            found.slack[k] = added + damping * diagonal
 
     threads.in_ranges(invert, range(len(known)))
     return found
@@ -95,12 +101,14 @@ def _on_device(X: Array, variances: Array, known: Array, tickets: Array, recipe:
     wanted = BLOCK_ROWS_PER_COLUMN * side
     room = min(wanted + 4 * int(wanted**0.5), n)
 
-    def invert(of_class: tuple[Array, Array]) -> tuple[Array, Array]:
-        variance, diagonal = of_class
+    def invert(of_class: tuple[Array, Array]) -> tuple[Array, ...]:
+        variance, known = of_class
         chance = _chances(variance, recipe)
         rows = first_true(tickets < chance, room)
         weight = jnp.where(rows < n, variance[rows] / chance[rows], 0)
-        unit, scale = _block(X, jnp.where(rows < n, rows, rows[0]), weight, diagonal, recipe)
+        unit, scale, added, diagonal = _block(
+            X, jnp.where(rows < n, rows, rows[0]), weight, known, recipe
+        )
 
         def attempt(state: tuple[Array, Array]) -> tuple[Array, Array]:
             damping = (10.0 ** state[0] * jnp.finfo(unit.dtype).eps).astype(unit.dtype)
@@ -110,8 +118,9 @@ def _on_device(X: Array, variances: Array, known: Array, tickets: Array, recipe:
         def failed(state: tuple[Array, Array]) -> Array:
             return (state[0] <= _DAMPINGS) & ~jnp.isfinite(state[1][-1]).all()
 
-        root = jax.lax.while_loop(failed, attempt, (1, jnp.full_like(unit, jnp.nan)))[1]
-        return root.astype(np.float32), scale
+        tries, root = jax.lax.while_loop(failed, attempt, (1, jnp.full_like(unit, jnp.nan)))
+        damping = 10.0 ** (tries - 1) * jnp.finfo(unit.dtype).eps
+        return root.astype(np.float32), scale, added + damping * diagonal
 
     groups, most = _grouped(variances, known), _BATCH_BYTES // (12 * (room * side + n))
     # A size that divides the classes leaves no remainder, which would be compiled apart and joined.
@@ -137,7 +146,10 @@ def _chances(variances: Array, recipe: Recipe) -> Array:
 
 
 def _block(X: Array, rows: Array, weight: Array, known: Array, recipe: Recipe) -> Any:
-    """The block of these rows, penalised, shrunk and scaled but for its diagonal; its scale."""
+    """The block of these rows, penalised, shrunk and scaled but for its diagonal.
+
+    Also returns the scale, what shrinking added to the diagonal, and the diagonal.
+    """
     xp, dtype = namespace(weight), recipe.shift.dtype
     if recipe.columns is None:
         X = X[rows]
@@ -146,15 +158,16 @@ def _block(X: Array, rows: Array, weight: Array, known: Array, recipe: Recipe) -
     X = convert(X, dtype)
     X = X - recipe.shift if xp is jnp or recipe.shift.any() else X
     matrix = binary.hessian((weight / recipe.total_weight).astype(dtype), 1, X, dtype == np.float32)
-    diagonal = matrix.diagonal().astype(float)
-    diagonal = xp.where(diagonal < known / 4, known, diagonal)  # the rows drawn missed that column
+    drawn = matrix.diagonal().astype(float)
+    diagonal = xp.where(drawn < known / 4, known, drawn)  # the rows drawn missed that column
     centred = matrix[-1].astype(float) ** 2 / xp.maximum(diagonal[-1], 1e-300)
-    diagonal += recipe.ridge + _SHRINKAGE * xp.maximum(diagonal - centred * recipe.fit_intercept, 0)
+    shrinkage = _SHRINKAGE * xp.maximum(diagonal - centred * recipe.fit_intercept, 0)
+    diagonal += recipe.ridge + shrinkage
     diagonal *= xp.append(xp.ones(len(diagonal) - 1), recipe.fit_intercept)
     scale = xp.where(diagonal > 0, diagonal, np.inf) ** -0.5
     matrix *= scale.astype(dtype)
     matrix *= scale.astype(dtype)[:, None]
-    return matrix, scale
+    return matrix, scale, shrinkage, diagonal
 
 
 def _solve(roots: Array, gradient: Array) -> Array:

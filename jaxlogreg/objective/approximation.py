@@ -1,0 +1,181 @@
+"""A matrix that stands for the Hessian where there are too many parameters for that.
+
+Each class gets a dense block for the heaviest columns, which are all of them unless X is sparse or
+very wide, and a diagonal for the rest. Classes share one block if there is no room for more. Sparse
+rows that are far longer than the others are kept apart: see `stiff`.
+"""
+
+import numpy as np
+
+from jaxlogreg.data.compiled import compute, fetch
+from jaxlogreg.data.resident import ResidentRows
+from jaxlogreg.data.rows import rounding_of
+from jaxlogreg.maths import sums
+from jaxlogreg.maths.arrays import Array, back_project, entrywise, namespace, project
+from jaxlogreg.maths.sums import Block, Params
+from jaxlogreg.objective import budget, stiff
+from jaxlogreg.objective.importance import squared_lengths
+from jaxlogreg.objective.objective import Objective, View, pack
+from jaxlogreg.objective.roots import Recipe, inverse_roots
+
+_LEAST_VARIANCE = 1e-3  # of the mean, for every row: a column whose rows are all sure may wake up
+_SIEVES = 6  # each keeps all of a direction that only slack holds up, and half of one held as much
+
+
+class Approximation:
+    def __init__(
+        self,
+        objective: Objective,
+        sample: Objective,
+        theta: Array,
+        sizes: Array,
+        rng: np.random.Generator,
+    ) -> None:
+        """`sizes` are the sample's `row_sizes`."""
+        self._objective, self._sample = objective, sample
+        alike = objective.classes > 2 and not theta[..., :-1].any()
+        columns, count, self.passes = budget.block_shape(objective, alike=alike)
+        self._variances, self._reach = _row_variances(sample, theta), compute(_relative, sizes)
+        apart = (
+            stiff.choose(objective, sample, sizes, self._variances) if 0 < columns < objective.rows.width and not alike else []
+        )
+        rest = objective.on(objective.rows.nearby())
+        if len(apart):
+            weight = (
+                np.ones(rest.rows.n) if (own := _rows(rest).block.weight) is None else own.copy()
+            )
+            weight[apart], self._reach[apart], self._variances[:, apart] = 0, 0, 0
+            rest.rows = _rows(rest).reweighted(weight)
+        if not np.isfinite(totals := fetch(compute(_totals, self._variances))).all():
+            objective.require_finite()
+        ridge = np.append(np.full(objective.rows.width, 2 * objective.l2), 0)
+        known = self._choose_columns(rest, theta, columns, ridge)
+        recipe = Recipe(
+            self.heavy[:-1] if self._tail else None,
+            objective.columns.shift[self.heavy[:-1]].astype(objective.dtype),
+            ridge[self.heavy],
+            self._reach,
+            np.float64(sample.total_weight),
+            np.float64(objective.fit_intercept),
+        )
+        known = known if count > 1 else known.mean(0, keepdims=True)
+        self._roots = inverse_roots(_rows(sample).block.X, self._variances, known, recipe, rng)
+        magnitudes = np.append(objective.columns.size, 1)[self.heavy]
+        self.amplification = float((self._roots.variances() * magnitudes**2).sum())
+        if count == 1:
+            self._roots = self._roots.times(np.maximum(totals / totals.mean(), 1e-6)[:, None])
+        self._stiff = None
+        if len(apart):
+            self._apart = sample.on(_rows(sample).take(apart))
+            X = _rows(self._apart).block.X
+            self._stiff = stiff.StiffRows(X, self.heavy, self._roots, self.inverse_diagonal)
+            self.follow(theta)
+
+    def solve(self, gradient: Array) -> Array:
+        """The inverse times one gradient for each class."""
+        return self._stiff.solve(gradient, self._solve) if self._stiff else self._solve(gradient)
+
+    def follow(self, theta: Array) -> None:
+        """Keep up with the rows that are held apart, which is cheap enough for every step."""
+        if self._stiff:
+            self._stiff.follow(_row_variances(self._apart, theta) / self._sample.total_weight)
+
+    def change(self, theta: Array) -> float:
+        """The share of the rows' curvature that has moved."""
+        now = _row_variances(self._sample, theta)
+        return float(compute(_moved, now, self._variances, self._reach))
+
+    def hidden_gap(self, slope: Array, least: float) -> float:
+        """The gap along the directions in which the blocks hold little but their slack.
+
+        There the truth may be as low as the penalty's curvature, `least`, or the data's rounding.
+        """
+        roots, weak = self._roots, slope[:, self.heavy]
+        floor = least + rounding_of(np.dtype(np.float32)) ** 2 * roots.scales**-2
+        if (roots.slack <= 10 * floor).all():
+            return 0.0
+        for _ in range(_SIEVES):
+            weak = roots.slack * roots.solve(weak)
+        return float((weak**2 / floor).sum() / 2)
+
+    @property
+    def _tail(self) -> bool:
+        """Whether there are columns outside the blocks."""
+        return len(self.heavy) <= self._objective.rows.width
+
+    def _solve(self, gradient: Array) -> Array:
+        if not self._tail:
+            return self._roots.solve(gradient)
+        step = gradient * self.inverse_diagonal
+        step[:, self.heavy] = self._roots.solve(gradient[:, self.heavy])
+        return step
+
+    def _choose_columns(self, rows: Objective, theta: Array, columns: int, ridge: Array) -> Array:
+        """Set the heavy columns and the diagonal of the others; returns that of the heavy ones."""
+        width = rows.rows.width
+        self.heavy, self.inverse_diagonal = np.arange(width + 1), np.zeros(width + 1)
+        if columns == width and rows.l2:
+            return np.zeros((rows.logits_per_row, width + 1))
+        found = diagonal(rows, theta, _LEAST_VARIANCE)
+        if not np.isfinite(weights := found[:, :-1].sum(0)).all():
+            rows.require_finite()
+        heaviest = np.argpartition(-weights, min(columns, width - 1))[:columns]
+        self.heavy = np.append(np.sort(heaviest), width)
+        known = found[:, self.heavy]
+        found += ridge
+        self.inverse_diagonal = np.divide(1, found, out=found, where=found > 0)
+        return known
+
+
+def diagonal(objective: Objective, theta: Array, floor: float = 0.0) -> Array:
+    """That of the mean loss's Hessian, in one pass, with `floor` times the mean for every row."""
+    view = objective.view(theta)
+    found = objective.mean(
+        _diagonal, view, np.asarray(floor, objective.dtype), cost=objective.cost()
+    )
+    return np.atleast_2d(pack(Params(*found)))
+
+
+def row_sizes(sample: Objective, theta: Array) -> Array:
+    """Each row's squared length, by which its variance counts."""
+    spread = sample.columns.spread
+    metric = (np.ones_like(spread) if sample.rows.sparse else spread**-2).astype(sample.dtype)
+    cost = sample.cost()._replace(stays=True)
+    return _rows(sample).map(squared_lengths, sample.view(theta), metric, cost=cost)
+
+
+def _rows(sample: Objective) -> ResidentRows:
+    assert isinstance(sample.rows, ResidentRows)
+    return sample.rows
+
+
+def _row_variances(sample: Objective, theta: Array) -> Array:
+    cost = sample.cost()._replace(stays=True)
+    return _rows(sample).map(_variances, sample.view(theta), cost=cost)
+
+
+def _relative(sizes: Array) -> Array:
+    xp = namespace(sizes)
+    return xp.nan_to_num(sizes / xp.median(sizes), posinf=0).astype(np.float32) + 1
+
+
+def _moved(now: Array, before: Array, reach: Array) -> Array:
+    return project(abs(now - before), reach).sum() / project(now, reach).sum()
+
+
+def _totals(variances: Array) -> Array:
+    return variances.sum(1, dtype=float)
+
+
+def _variances(block: Block, view: View) -> Array:
+    block = view.read(block)
+    curvature = sums.curvature(view.params, block, view.trace)
+    variances = sums.weighted(sums.family(view.params).variances(curvature), block)
+    return variances.astype(np.float32).reshape(-1, len(block.y))
+
+
+def _diagonal(block: Block, view: View, floor: Array) -> tuple[Array, Array]:
+    variances = _variances(block, view).astype(view.params.coef.dtype)
+    variances += floor * variances.mean() * (1 if block.weight is None else block.weight > 0)
+    squares = entrywise(lambda x: x * x, view.read(block).X)
+    return back_project(variances, squares), variances.sum(-1)
