@@ -74,7 +74,8 @@ def contender(name: str, folder: Path, rows: int) -> Callable[[float | None], Re
         end, seen = perf_counter() + (seconds or 0), 0
         while True:
             for X, y in read(folder, rows):
-                model.partial_fit(X, y, classes=[False, True])
+                # In float32 its average goes astray after some millions of rows.
+                model.partial_fit(X.astype(np.float64), y, classes=[False, True])
                 seen += len(y)
                 if perf_counter() > end:
                     return Result(as_theta(model.coef_, model.intercept_), seen / rows, _peak())
