@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable
 from functools import cache
+from itertools import compress
 from math import inf
 from time import perf_counter
 from typing import Any
@@ -11,9 +12,12 @@ from weakref import WeakKeyDictionary
 import jax
 import numpy as np
 
+from jaxlogreg.data.parcel import Parcel
 from jaxlogreg.maths.arrays import Array
 
 HOST = "cpu"  # the platform of the devices that are no accelerator
+TRIED_JAX = (0, 11, 2)  # the release on which the ways to speed up a GPU have been run
+_ON_HOST = np.ndarray, np.generic
 
 
 class _Compiling(threading.local):
@@ -36,28 +40,46 @@ def run(jitted: Any, *args: Any, **static: Any) -> Any:
     key, seen = (structure, *static.values(), *shapes), _seen.setdefault(jitted, set())
     with jax.enable_x64(True), jax.numpy_rank_promotion("allow"):
         if key not in seen:
-            start = perf_counter()
+            began = perf_counter()
             jitted.lower(*args, **static).compile()
-            _compiling.seconds += perf_counter() - start
+            _compiling.seconds += perf_counter() - began
             seen.add(key)
         return jitted(*args, **static)
 
 
-def compute(function: Callable[..., Any], *args: Any, **static: Any) -> Any:
+def compute(function: Callable[..., Any], /, *args: Any, **static: Any) -> Any:
     """`function` where its first argument lies: by NumPy, or compiled for that array's device."""
     if isinstance(args[0], np.ndarray):
         return function(*args, **static)
-    return run(_jitted(function, *static), *args, **static)
+    return run(_jitted(function, False, *static), Parcel.of(args, _ON_HOST), **static)
+
+
+def start(function: Callable[..., Any], /, *args: Any, **static: Any) -> Any:
+    """`compute` on a device, for results that are to be fetched later."""
+    return run(_jitted(function, True, *static), Parcel.of(args, _ON_HOST), **static)
+
+
+def ask(function: Callable[..., Any], /, *args: Any, **static: Any) -> Any:
+    """`compute`, with the results on the host."""
+    if isinstance(args[0], np.ndarray):
+        return function(*args, **static)
+    return fetch(start(function, *args, **static))
 
 
 def fetch(results: Any) -> Any:
-    """An array, or a tuple of them, on the host."""
-    if not isinstance(results, tuple):
-        return np.asarray(results) if isinstance(results, jax.Array) else results
-    for part in results:
-        if isinstance(part, jax.Array):
-            part.copy_to_host_async()
-    return jax.tree.map(fetch, results, is_leaf=lambda part: part is not results)
+    """An array, or a pytree of them, on the host."""
+    leaves, structure = jax.tree.flatten(results)
+    there = [isinstance(leaf, jax.Array) for leaf in leaves]
+    for leaf in compress(leaves, there) if sum(there) > 1 else ():
+        leaf.copy_to_host_async()
+    leaves = [np.asarray(leaf) if far else leaf for leaf, far in zip(leaves, there, strict=True)]
+    results = structure.unflatten(leaves)
+    return results.opened() if isinstance(results, Parcel) else results
+
+
+def send(X: Array, device: Any) -> Array:
+    with jax.enable_x64(True):
+        return jax.device_put(X, device)
 
 
 def free_bytes(device: Any) -> float:
@@ -81,5 +103,12 @@ def rounded_up(size: int) -> int:
 
 
 @cache
-def _jitted(function: Callable[..., Any], *static: str) -> Any:
-    return jax.jit(function, static_argnames=static)
+def _jitted(function: Callable[..., Any], wrapped: bool, *static: str) -> Any:
+    def opening(args: Parcel, **static: Any) -> Any:
+        results = function(*args.opened(), **static)
+        return Parcel.of(results, jax.Array) if wrapped else results
+
+    opening.__name__ = function.__name__
+    # XLA would spend seconds on each matrix product, trying kernels of its own against cuBLAS.
+    options = {"xla_gpu_enable_triton_gemm": False} if jax.__version_info__ == TRIED_JAX else None
+    return jax.jit(opening, static_argnames=static, compiler_options=options)

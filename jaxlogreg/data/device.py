@@ -5,14 +5,14 @@ sizes, and its labels, weights and offsets come to the host.
 """
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlogreg.data.compiled import compute, fetch, on_accelerator, rounded_up, run
+from jaxlogreg.data.compiled import ask, compute, fetch, on_accelerator, rounded_up, start
 from jaxlogreg.data.host import host_rows
 from jaxlogreg.data.meter import Meter
 from jaxlogreg.data.resident import ResidentRows
@@ -22,6 +22,8 @@ from jaxlogreg.data.shuffling import shuffled_whole, to_device
 from jaxlogreg.maths.arrays import Array
 from jaxlogreg.maths.loops import map_blocks, rows_per_block, sum_blocks
 from jaxlogreg.maths.sums import Block
+
+_RUN = 8  # neighbouring rows in an even sample; the host draws a number for each run
 
 
 class DeviceRows(ResidentRows):
@@ -39,7 +41,7 @@ class DeviceRows(ResidentRows):
 
     def map(self, function: BlockFunction, *args: Any, cost: Cost) -> Array:
         values = self.start(map_blocks, function, args, cost)
-        return values if cost.stays else np.asarray(values)
+        return values if cost.stays else fetch(values)
 
     def start(self, loop: Any, function: BlockFunction, args: tuple[Any, ...], cost: Cost) -> Any:
         """Set a pass going, without waiting for it."""
@@ -50,12 +52,14 @@ class DeviceRows(ResidentRows):
         )
         if self.sparse:
             data = data._replace(X=data.X.holding(self._most_entries(size)))
-        return run(_pass, data, args, loop=loop, function=function, size=size)
+        return (compute if cost.stays else start)(
+            _pass, data, args, loop=loop, function=function, size=size
+        )
 
     def take(self, indices: Array) -> Block:
         if self.sparse:
             return self.block.select(indices)
-        return fetch(self._gather(indices)).select(slice(len(indices)))
+        return ask(Block.select, self.placed, _padded(indices)).select(slice(len(indices)))
 
     def pilot(self, size: int, rng: np.random.Generator) -> Sample:
         return super().pilot(rounded_up(size) if self.accelerated else size, rng)
@@ -87,6 +91,9 @@ class DeviceRows(ResidentRows):
             rest = jax.device_put(rest, self.device)
         return rest._replace(X=self._X)
 
+    def _run(self) -> int:
+        return _RUN if self.accelerated else 1
+
     def _whole(self) -> Block:
         if self.accelerated:
             return fetch(self.block._replace(X=None))._replace(
@@ -97,7 +104,7 @@ class DeviceRows(ResidentRows):
     def _sample(self, indices: Array, chance: Array, scores: Array = None) -> Sample:
         if self.sparse or not self.accelerated:
             return super()._sample(indices, chance, scores)
-        X, *rest = self._gather(indices)
+        X, *rest = compute(Block.select, self.placed, _padded(indices))
         block, padding = Block(X, *fetch(tuple(rest))), (0, len(X) - len(indices))
         if len(X) == len(indices):
             return Sample(block, chance, scores)
@@ -116,15 +123,9 @@ class DeviceRows(ResidentRows):
         count, bars, finite = fetch(facts)
         if not finite:
             self.require_finite()
-        indices, scores = fetch(compute(_listed, won, scores, room=rounded_up(count)))
+        indices, scores = ask(_listed, won, scores, room=rounded_up(count))
         scores = scores[:, :count]
         return self._sample(indices[:count], Lottery(sizes, rng, bars).chances(scores), scores)
-
-    def _gather(self, indices: Array) -> Block:
-        """Some rows, and the first of them again until the size is a round one."""
-        padded = np.full(rounded_up(len(indices)), indices[0] if len(indices) else 0, np.int64)
-        padded[: len(indices)] = indices
-        return compute(Block.select, self.placed, padded)
 
     def _most_entries(self, size: int) -> int:
         """In any block of so many rows, which are counted from the last."""
@@ -132,11 +133,17 @@ class DeviceRows(ResidentRows):
         return int(-np.diff(edges).min(initial=0))
 
 
+def _padded(indices: Array) -> Array:
+    """The same, and the first of them again until the size is a round one."""
+    padded = np.full(rounded_up(len(indices)), indices[0] if len(indices) else 0, np.int64)
+    padded[: len(indices)] = indices
+    return padded
+
+
 def _seed(rng: np.random.Generator) -> Array:
     return rng.integers(2**32, size=(), dtype=np.uint32)
 
 
-@partial(jax.jit, static_argnames=("loop", "function", "size"))
 def _pass(
     data: Block, args: tuple[Any, ...], *, loop: Any, function: BlockFunction, size: int
 ) -> Any:

@@ -8,12 +8,11 @@ import jax
 import numpy as np
 from scipy.sparse import issparse
 
-from jaxlogreg.data.compiled import accelerates, fetch, free_bytes, on_accelerator
+from jaxlogreg.data.compiled import accelerates, fetch, free_bytes, on_accelerator, send
 from jaxlogreg.data.device import DeviceRows
 from jaxlogreg.data.host import host_rows
 from jaxlogreg.data.resident import ResidentRows
 from jaxlogreg.data.split import SplitRows
-from jaxlogreg.data.transfer import send
 from jaxlogreg.maths.arrays import Array
 from jaxlogreg.maths.sums import Block
 

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 from scipy.sparse import csr_array
 
-from jaxlogreg.data.compiled import compute, fetch
+from jaxlogreg.data.compiled import ask, compute, fetch
 from jaxlogreg.data.meter import Meter
 from jaxlogreg.data.rows import BlockFunction, Cost, NotFiniteError, Rows
 from jaxlogreg.data.sampling import Lottery, Sample, spread_evenly
@@ -109,7 +109,7 @@ def class_totals(block: Block, classes: int) -> Array:
     if block.y is None:
         return None
     if not isinstance(block.y, np.ndarray):
-        return fetch(compute(_totals_by_comparing, block.y, block.weight, classes=classes))
+        return ask(_totals_by_comparing, block.y, block.weight, classes=classes)
     if block.weight is None and classes == 2:
         positives = np.count_nonzero(block.y)
         return np.array([len(block.y) - positives, positives], np.float64)

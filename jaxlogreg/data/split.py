@@ -9,14 +9,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from jaxlogreg.data.compiled import fetch
+from jaxlogreg.data.compiled import fetch, send
 from jaxlogreg.data.device import DeviceRows
 from jaxlogreg.data.host import add_up, host_rows
 from jaxlogreg.data.resident import ResidentRows
 from jaxlogreg.data.rows import BlockFunction, Cost, Rows
 from jaxlogreg.data.sampling import Sample, join
 from jaxlogreg.data.shuffling import buffer_rows, one_ahead, to_device
-from jaxlogreg.data.transfer import send
 from jaxlogreg.maths.arrays import Array
 from jaxlogreg.maths.loops import map_blocks, sum_blocks
 from jaxlogreg.maths.sums import Block
@@ -111,10 +110,10 @@ class SplitRows(ResidentRows):
 
     def _pass(self, loop: Any, function: BlockFunction, args: Any, cost: Cost) -> Iterator[Any]:
         self.meter.passes += 1
-        args = fetch(args)
+        args, cost = fetch(args), cost._replace(stays=False)
         started = [part.start(loop, function, args, cost) for part in self._parts]
         visits = [fetch(part.start(loop, function, args, cost)) for part in self._visitors()]
-        return iter([*fetch(tuple(started)), *visits])
+        return iter([*map(fetch, started), *visits])
 
     def _visited(self) -> Iterator[DeviceRows]:
         yield from self._parts

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxlogreg.data.compiled import compute, fetch, on_accelerator
+from jaxlogreg.data.parcel import Parcel
 from jaxlogreg.data.resident import class_totals
 from jaxlogreg.fitting.tensors import from_tensor
 from jaxlogreg.maths.arrays import Array
@@ -39,7 +40,7 @@ def read_targets(X: Array, y: Any, weight: Any, offset: Any) -> tuple[Block, Arr
         count = int(ends[1]) - int(ends[0]) + 1
         if not (whole and count <= _MOST_CLASSES):
             return None
-        block = block._replace(y=compute(_counted_from, y, ends[0]))
+        block = block._replace(y=compute(_counted_from, y, classes[0]))
         classes = (int(ends[0]) + np.arange(count)).astype(y.dtype)
         totals = class_totals(block, count)
     if not totals.all() or (
@@ -61,7 +62,7 @@ def _survey(y: Array, weight: Array, offset: Array) -> tuple[Block, Any]:
         [jnp.where(y == end, 1 if weight is None else weight, 0).sum() for end in (low, high)]
     )
     two, whole = ((y == low) | (y == high)).all(), y.dtype.kind != "f" or (y % 1 == 0).all()
-    facts = jnp.stack([low, high]), totals.astype(float), sound, two, whole
+    facts = Parcel.of((jnp.stack([low, high]), totals.astype(float), sound, two, whole), jax.Array)
     return Block(None, (y == high).astype(np.int8), weight, offset), facts
 
 

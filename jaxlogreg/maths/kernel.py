@@ -22,8 +22,8 @@ from jaxlogreg.maths.sums import Block, Params
 _THREADS, _LANES = 128, 32  # of a block, and of each of its four warps
 _PER_THREAD = 32  # entries; with as many coefficients, shifts and sums they fill its registers
 _COPY_COLUMNS = 256  # the most that one copy can fetch
-_STAGES = 3  # tiles in flight for each block
-_BLOCKS = 132 * 4  # as many as an H100 runs at once
+_STAGES = 4  # tiles in flight for each block
+_BLOCKS = 132 * 3  # as many as an H100 runs at once
 
 
 _load: Any = plgpu.load  # its signature is another in releases that do not run this kernel

@@ -7,7 +7,7 @@ rows that are far longer than the others are kept apart: see `stiff`.
 
 import numpy as np
 
-from jaxlogreg.data.compiled import compute, fetch
+from jaxlogreg.data.compiled import ask, compute
 from jaxlogreg.data.resident import ResidentRows
 from jaxlogreg.data.rows import rounding_of
 from jaxlogreg.maths import sums
@@ -37,7 +37,9 @@ class Approximation:
         columns, count, self.passes = budget.block_shape(objective, alike=alike)
         self._variances, self._reach = _row_variances(sample, theta), compute(_relative, sizes)
         apart = (
-            stiff.choose(objective, sample, sizes, self._variances) if 0 < columns < objective.rows.width and not alike else []
+            stiff.choose(objective, sample, sizes, self._variances)
+            if 0 < columns < objective.rows.width and not alike
+            else []
         )
         rest = objective.on(objective.rows.nearby())
         if len(apart):
@@ -46,7 +48,7 @@ class Approximation:
             )
             weight[apart], self._reach[apart], self._variances[:, apart] = 0, 0, 0
             rest.rows = _rows(rest).reweighted(weight)
-        if not np.isfinite(totals := fetch(compute(_totals, self._variances))).all():
+        if not np.isfinite(totals := ask(_totals, self._variances)).all():
             objective.require_finite()
         ridge = np.append(np.full(objective.rows.width, 2 * objective.l2), 0)
         known = self._choose_columns(rest, theta, columns, ridge)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxlogreg.data.compiled import compute, fetch
+from jaxlogreg.data.compiled import ask, compute, fetch
 from jaxlogreg.data.rows import Cost, rounding_of
 from jaxlogreg.maths import sums
 from jaxlogreg.maths.arrays import Array, namespace, project
@@ -28,16 +28,16 @@ class Factor:
     flat: Array
 
     def solve(self, gradient: Array) -> Array:
-        return np.require(fetch(compute(_solve, self.basis, gradient)), requirements="W")
+        return np.require(ask(_solve, self.basis, gradient), requirements="W")
 
     def mix(self, mixtures: Array) -> Array:
         """Each row of `mixtures` as a combination of the basis."""
-        return fetch(compute(_mix, self.basis, mixtures))
+        return ask(_mix, self.basis, mixtures)
 
     @cached_property
     def variances(self) -> Array:
         """The diagonal of H^-1."""
-        return fetch(compute(_variances, self.basis))
+        return ask(_variances, self.basis)
 
 
 class _Extra(NamedTuple):
@@ -67,23 +67,9 @@ class _Extra(NamedTuple):
         return matrix
 
 
-def matrix(
-    objective: Objective,
-    theta: Array,
-    after: Array = None,
-    dtype: Array = None,
-    *,
-    stays: bool = False,
-) -> Array:
+def matrix(objective: Objective, theta: Array, after: Array = None, dtype: Array = None) -> Array:
     """The mean loss's Hessian at theta, without the rows that flee along the steps `after`."""
-    dtype = dtype or objective.dtype
-    cost = Cost(theta.size // (4 * objective.logits_per_row) + 1, 2 * theta.size, stays)
-    steps = None if after is None else unpack(after, dtype)
-    (total,) = objective.rows.sum(_hessian, objective.view(theta, dtype), steps, cost=cost)
-    found, diagonal = compute(_divided, total, np.float64(objective.total_weight))
-    if not np.isfinite(fetch(diagonal)).all():
-        objective.require_finite()
-    return found
+    return _summed(objective, theta, after, dtype or objective.dtype, stays=False)[0]
 
 
 def factor(
@@ -111,8 +97,11 @@ def factor(
         return pack(Params(*product)).reshape(-1, side) + added, small + added @ directions.T
 
     if rough is None:
-        rough = matrix(objective, theta, after, stays=stays and side >= _WORTH_A_DEVICE)
-    diagonal = fetch(compute(_diagonal, rough)).reshape(shape).copy()
+        stays = stays and side >= _WORTH_A_DEVICE
+        rough, diagonal = _summed(objective, theta, after, objective.dtype, stays=stays)
+    else:
+        diagonal = rough.diagonal()
+    diagonal = diagonal.reshape(shape).copy()
     # Squares beyond float32's range are lost in part or whole; such columns are measured again.
     faded = _FADED * np.append(objective.columns.spread, 1) ** 2
     lost = ~(
@@ -150,6 +139,19 @@ def times(objective: Objective, theta: Array, directions: Array) -> Array:
     return product
 
 
+def _summed(
+    objective: Objective, theta: Array, after: Array, dtype: Array, *, stays: bool
+) -> tuple[Array, Array]:
+    """`matrix`, which may stay on a device, and its diagonal."""
+    cost = Cost(theta.size // (4 * objective.logits_per_row) + 1, 2 * theta.size, stays)
+    steps = None if after is None else unpack(after, dtype)
+    (total,) = objective.rows.sum(_hessian, objective.view(theta, dtype), steps, cost=cost)
+    found, diagonal = compute(_divided, total, np.float64(objective.total_weight))
+    if not np.isfinite(diagonal := fetch(diagonal)).all():
+        objective.require_finite()
+    return found, diagonal
+
+
 def _beyond_the_data(objective: Objective, diagonal: Array, damping: float) -> _Extra:
     penalty = np.zeros(objective.shape)
     penalty[..., :-1] = 2 * objective.ridge
@@ -167,10 +169,6 @@ def _whiten_on_device(rough: Array, extra: _Extra, free: Array, *, dtype: np.dty
 def _divided(total: Array, by: Array) -> tuple[Array, Array]:
     total /= by
     return total, total.diagonal()
-
-
-def _diagonal(matrix: Array) -> Array:
-    return matrix.diagonal()
 
 
 def _solve(basis: Array, gradient: Array) -> Array:

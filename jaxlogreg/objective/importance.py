@@ -8,7 +8,7 @@ few random directions with covariance H^-1.
 
 import numpy as np
 
-from jaxlogreg.data.compiled import compute, fetch
+from jaxlogreg.data.compiled import ask, fetch
 from jaxlogreg.data.resident import ResidentRows
 from jaxlogreg.data.rows import rounding_of
 from jaxlogreg.data.sampling import Sample
@@ -20,6 +20,7 @@ from jaxlogreg.objective.objective import Objective, Point, View, unpack
 
 _PROBES = 4  # more give better leverages, and a dearer pass
 _SUSPECTS = 32  # rows whose estimated leverage is worked out exactly
+_ALL_AT_ONCE = 255  # directions; for so few an accelerator works out every row sooner
 _CONFIDENT = 0.05  # the least concern for a row that the model is sure of, as a share of F
 _DEFENSIVE = 0.5  # of the mean leverage, added to every row's: so few probes can miss a row
 _LONELY = 30  # times the leverage of a direction that one row of the sample has to itself
@@ -57,11 +58,14 @@ def largest_gamble(
     """The most leverage that a sampled row owes to standing in for rows that were not drawn."""
     assert isinstance(sample.rows, ResidentRows)
     view, share = sample.view(theta), (1 - chance) / sample.total_weight
+    if sample.rows.accelerated and len(factor.basis) <= _ALL_AT_ONCE:
+        basis, cost = unpack(fetch(factor.basis), sample.dtype), sample.cost(len(factor.basis))
+        return float((share * sample.rows.map(_leverages, view, basis, cost=cost)).max())
     probes = unpack(_probes(factor, rng), sample.dtype)
     estimates = share * sample.rows.map(_leverages, view, probes, cost=sample.cost(_PROBES))
     suspects = np.argpartition(estimates, -min(_SUSPECTS, len(share)))[-_SUSPECTS:]
     rows = sample.rows.take(suspects)
-    exact = fetch(compute(_exact_leverages, factor.basis, rows, sample.view(theta, float)))
+    exact = ask(_exact_leverages, factor.basis, rows, sample.view(theta, float))
     return float((share[suspects] * exact).max())
 
 

@@ -14,7 +14,7 @@ from scipy.linalg import get_lapack_funcs
 from scipy.sparse import issparse
 
 from jaxlogreg.data import threads
-from jaxlogreg.data.compiled import compute, fetch
+from jaxlogreg.data.compiled import ask, compute, fetch
 from jaxlogreg.data.sampling import first_true
 from jaxlogreg.maths import binary
 from jaxlogreg.maths.arrays import Array, back_project, convert, namespace, project
@@ -51,7 +51,7 @@ class Roots(NamedTuple):
     def solve(self, gradient: Array) -> Array:
         scaled = (gradient * self.scales).astype(np.float32)
         if len(self.roots) == 1 or not isinstance(self.roots, np.ndarray):
-            return fetch(compute(_solve, self.roots, scaled)) * self.scales
+            return ask(_solve, self.roots, scaled) * self.scales
 
         def apply(classes: Sequence[int]) -> None:
             for k in classes:
@@ -62,7 +62,7 @@ class Roots(NamedTuple):
 
     def variances(self) -> Array:
         """The diagonals of the inverses."""
-        return fetch(compute(_column_squares, self.roots)) * self.scales**2
+        return ask(_column_squares, self.roots) * self.scales**2
 
 
 def inverse_roots(

@@ -144,10 +144,14 @@ class SampledCurvature(Curvature):
             return True
         if len(self.factor.flat) > self._known_flat:
             return False
-        gamble = importance.largest_gamble(
-            self.sample, self.drawn.chance, self._made_at, self.factor, self._rng
-        )
-        return gamble < (_GAMBLE_BY_IMPORTANCE if self.by_importance else _GAMBLE_UNIFORM)
+        if self._gamble is None or self._gamble[0] is not self.factor:
+            self._gamble = (
+                self.factor,
+                importance.largest_gamble(
+                    self.sample, self.drawn.chance, self._made_at, self.factor, self._rng
+                ),
+            )
+        return self._gamble[1] < (_GAMBLE_BY_IMPORTANCE if self.by_importance else _GAMBLE_UNIFORM)
 
     @property
     def full_size(self) -> bool:
@@ -186,6 +190,7 @@ class SampledCurvature(Curvature):
         self.drawn = sample or self.drawn
         self.whole = not sample or sample.chance is None
         self.by_importance, self._renewed, self._at = False, False, None
+        self._gamble: tuple[hessian.Factor, float] | None = None
         self.sample = self.objective.on(
             sample.reweighted() if sample else self.objective.rows.nearby()
         )

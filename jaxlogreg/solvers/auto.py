@@ -34,10 +34,17 @@ class Auto:
                 point = descend(
                     curvature, theta, self._rough, 0 if warm else _PILOT_STEPS, of_sample=True
                 )
+            theta, pilot = point.theta, curvature.sample
+            if (
+                solved := curvature.full_size
+                and not warm
+                and curvature.gap(point) <= self._rough(point)
+            ):
+                curvature.settle(theta)
             curvature.enlarge(point)
-            theta = point.theta
             if not (warm or curvature.whole):
-                return self._from_samples(curvature, theta)
+                solved = solved and curvature.sample is pilot
+                return self._from_samples(curvature, theta, solved)
         return self._objective.evaluate(theta)
 
     def step(self, point: Point) -> Point | None:
@@ -48,8 +55,14 @@ class Auto:
                 return null
         return self._descent.step(point, max(self._tol, 1e-15) * point.value)
 
-    def _from_samples(self, curvature: SampledCurvature, theta: Array) -> Point:
-        point, rows = self._at_optimum_of_sample(curvature, theta), curvature.sample.rows.n
+    def _from_samples(self, curvature: SampledCurvature, theta: Array, solved: bool) -> Point:
+        """The first point on all rows; theta may have `solved` the sample already."""
+        point = (
+            self._objective.evaluate(theta)
+            if solved
+            else self._at_optimum_of_sample(curvature, theta)
+        )
+        rows = curvature.sample.rows.n
         if curvature.gap(point) < _SURPRISE * theta.size / rows:
             return point
         if (
