@@ -87,6 +87,12 @@ class BlockCurvature(Curvature):
                 self._wait *= 1.5
         self._matrix.follow(point.theta)
 
+    def take_over(self, part: "BlockCurvature", point: Point) -> None:
+        """Go on at the point that a descent on some of the columns has reached, with its history."""
+        self.refresh(point.theta)
+        self._history, self._last = list(part._history), point
+        self._history[-1] = self._history[-1][0], self.newton(point)[1]
+
     def gradient_noise(self) -> float:
         return (_GRADIENT_ERROR * self.objective.eps) ** 2 * self._matrix.amplification
 

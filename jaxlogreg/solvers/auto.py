@@ -7,6 +7,7 @@ from jaxlogreg.objective import budget
 from jaxlogreg.objective.curvature import Curvature
 from jaxlogreg.objective.objective import Point
 from jaxlogreg.objective.sampled import SampledCurvature
+from jaxlogreg.solvers import working_set
 from jaxlogreg.solvers.descent import Descent, descend
 from jaxlogreg.solvers.method import Settings
 
@@ -22,7 +23,7 @@ class Auto:
 
     def __init__(self, curvature: Curvature, settings: Settings) -> None:
         self._objective, self._curvature, self._tol = curvature.objective, curvature, settings.tol
-        self._descent = Descent(curvature)
+        self._descent, self._working_set = Descent(curvature), working_set.for_curvature(curvature)
         shares = self._objective.rows.class_totals / self._objective.total_weight
         self._hopeless = -2 * float(shares @ np.log(shares))  # twice the loss of knowing nothing
 
@@ -53,7 +54,10 @@ class Auto:
             if (null := self._objective.evaluate(self._objective.null_model())).value < point.value:
                 self._curvature.refresh(null.theta)
                 return null
-        return self._descent.step(point, max(self._tol, 1e-15) * point.value)
+        goal = max(self._tol, 1e-15) * point.value
+        if self._working_set and (new := self._working_set.step(point, goal)):
+            return new
+        return self._descent.step(point, goal)
 
     def _from_samples(self, curvature: SampledCurvature, theta: Array, solved: bool) -> Point:
         """The first point on all rows; theta may have `solved` the sample already."""
