@@ -47,7 +47,7 @@ class Run(NamedTuple):
 
 
 def main(argv: list[str]) -> None:
-    parts = ("help", "small", "covertype", "classes", "large")
+    parts = ("help", "small", "covertype", "large")
     parser = argparse.ArgumentParser("python -m bench cli", description=__doc__)
     parser.add_argument("--only", choices=parts, action="append")
     parser.add_argument("--data", type=Path, action="append", default=[], help="has covertype")
@@ -63,9 +63,8 @@ def main(argv: list[str]) -> None:
                 print(f"jaxlogreg {' '.join(words)}: {seconds:.2f} s")
         if "small" in chosen:
             _small(folder / "small.csv")
-        for part in ("covertype", "classes"):
-            if part in chosen:
-                _covertype(folder / "covertype.csv", options.data, classes=part == "classes")
+        if "covertype" in chosen:
+            _covertype(folder / "covertype.csv", options.data)
         if "large" in chosen:
             _large(folder / "large.csv", options.gigabytes * 1e9)
 
@@ -77,18 +76,14 @@ def _small(path: Path) -> None:
     _race("1,000 x 10", path, Problem(X, y, 0.0), header=True)
 
 
-def _covertype(path: Path, folders: list[Path], *, classes: bool) -> None:
+def _covertype(path: Path, folders: list[Path]) -> None:
     try:
         packed = problems.find(folders, "covtype.data.gz")
     except FileNotFoundError as error:
         print(f"\ncovertype: skipped ({error})")
         return
     path.write_bytes(pa.input_stream(packed).read())
-    problem = problems.covertype(folders, classes=classes)
-    if classes:
-        _race("covertype, 7 classes", path, problem, repeats=3)
-    else:
-        _race("covertype, 2 against the rest", path, problem, positive="2")
+    _race("covertype, 2 against the rest", path, problems.covertype(folders), positive="2")
 
 
 def _race(
@@ -98,7 +93,6 @@ def _race(
     *,
     header: bool = False,
     positive: str = "",
-    repeats: int = _REPEATS,
 ) -> None:
     """The script gets its fastest solver, at the loosest tolerance that is accurate enough."""
     print(f"\n{title}", flush=True)
@@ -114,14 +108,14 @@ def _race(
     commands, limit = {"jaxlogreg": ours + ["--positive", positive] * bool(positive)}, 120.0
     for solver in _SOLVERS:
         try:
-            for tol in TOLERANCES[2:]:
+            for tol in TOLERANCES:
                 if gap(run := _run([*script, solver, str(tol)], limit)) <= PEER_GAP:
                     commands[f"{solver}, tol {tol:.0e}"] = [*script, solver, str(tol)]
                     limit = min(limit, _BEHIND * run.seconds)
                     break
         except TimeoutError:
             print(f"  {solver:28} not within {PEER_GAP} after {limit:.1f} s", flush=True)
-    rounds = [{name: _run(command) for name, command in commands.items()} for _ in range(repeats)]
+    rounds = [{name: _run(command) for name, command in commands.items()} for _ in range(_REPEATS)]
     times = {name: median(each[name].seconds for each in rounds) for name in commands}
     for name, run in rounds[-1].items():
         print(

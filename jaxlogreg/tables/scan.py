@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 
 from jaxlogreg.quoting import listed
 from jaxlogreg.tables import libsvm
@@ -36,6 +37,7 @@ def read_dataset(
         else:
             dataset = _read_tables(paths, dialect, request, spool, progress)
         on_failure.pop_all()
+    pa.default_memory_pool().release_unused()
     return dataset
 
 
