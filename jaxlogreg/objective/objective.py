@@ -165,7 +165,7 @@ class Objective:
         """
         if self.classes > 2:
             part = theta[..., -1:] if self.l1 else theta
-            part -= np.full(self.classes, 1 / self.classes) @ part
+            part -= np.full((1, self.classes), 1 / self.classes) @ part
         return theta
 
     def to_params(self, theta: Array) -> Params:
