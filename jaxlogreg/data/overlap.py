@@ -1,12 +1,14 @@
 """Arithmetic on one chunk while the next is read.
 
-The user's iterator runs in the caller's thread, and the arithmetic in others. So an iterator may
-hold things that belong to one thread, such as a database connection, and Ctrl-C reaches it.
+The user's iterator runs in the caller's thread, which joins in the arithmetic once it is far enough
+ahead. So an iterator may hold things that belong to one thread, such as a database connection, and
+Ctrl-C reaches it.
 """
 
+import contextvars
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, wait
 from typing import Any
 
 import numpy as np
@@ -34,25 +36,44 @@ def overlapped(
 
     With its tasks, each chunk says how many chunks may be unfinished when the next is asked for.
     """
-    pending: deque[deque[Future]] = deque()
-    pool = ThreadPoolExecutor(threads.workers(), thread_name_prefix="jaxlogreg")
+    # The caller counts as a worker: one thread too many would be set aside holding Python's lock.
+    pool = threads.pool(max(threads.workers() - 1, 1))
+    pending: deque[deque[Future]] = deque()  # by chunk
+    queue: deque[tuple[Future, Task]] = deque()  # not yet taken up by any thread
+    helpers: deque[Future] = deque()
+
+    def take_up() -> bool:
+        try:
+            future, task = queue.popleft()
+        except IndexError:
+            return False
+        try:
+            future.set_result(threads.alone(task))
+        except Exception as error:
+            future.set_exception(error)
+        return True
 
     def results(futures: deque[Future]) -> Iterator[Any]:
         while futures:
-            # Waking for each result would take Python's lock, and a core, from the workers.
-            wait([futures[min(len(futures), 4 * threads.workers()) - 1]])
+            while not futures[0].done() and take_up():
+                pass
             yield futures.popleft().result()
 
     try:
         for tasks, most in chunks:
-            pending.append(deque(threads.submit_alone(pool, task) for task in tasks))
+            pending.append(deque(Future() for _ in tasks))
+            queue.extend(zip(pending[-1], tasks, strict=True))
+            helpers.extend(pool.submit(contextvars.copy_context().run, take_up) for _ in tasks)
             del tasks  # or they would keep a finished chunk in memory
             while len(pending) > most:
                 yield results(pending.popleft())
+            while helpers and helpers[0].done():
+                helpers.popleft()
         while pending:
             yield results(pending.popleft())
     finally:
-        pool.shutdown(cancel_futures=True)
+        queue.clear()
+        wait([helper for helper in helpers if not helper.cancel()])
 
 
 class ReuseWatch:

@@ -44,7 +44,8 @@ class Survey:
                 most = self.depth(block) if number >= overlap.depth(block) else 0
                 yield [partial(task, part, keys) for part in self.parts(block, Cost())], most
                 if len(block.y) and len(keys):
-                    self.reservoir.offer(where_it_lies(block, len(keys)), size)
+                    rows = where_it_lies(block, len(keys))
+                    threads.alone(partial(self.reservoir.offer, rows, size))
 
         for results in overlap.overlapped(tasks()):
             self.ledger.add(*map(sum, zip((0, 0), *results, strict=True)))

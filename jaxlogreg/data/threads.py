@@ -7,7 +7,7 @@ import contextvars
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import cache
 from math import inf
@@ -40,9 +40,14 @@ def _blas() -> ThreadpoolController:
 
 
 @cache
-def _pool(process: int) -> ThreadPoolExecutor:
+def _pool(process: int, size: int | None) -> ThreadPoolExecutor:
     """Keyed by process, because threads do not survive a fork."""
-    return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="jaxlogreg")
+    return ThreadPoolExecutor(size or os.cpu_count(), thread_name_prefix="jaxlogreg")
+
+
+def pool(size: int | None = None) -> ThreadPoolExecutor:
+    """Threads that are kept for later passes; by default, one for each core."""
+    return _pool(os.getpid(), size)
 
 
 @contextmanager
@@ -72,11 +77,11 @@ def workers() -> int:
     return 1 if _alone.get() else _Limit.workers
 
 
-def submit_alone(pool: Executor, task: Callable[[], Result]) -> Future[Result]:
-    """Start a task that keeps to one thread, because others like it have the other cores."""
+def alone(task: Callable[[], Result]) -> Result:
+    """Run a task in this thread only, because others like it have the other cores."""
     context = contextvars.copy_context()
     context.run(_alone.set, True)
-    return pool.submit(context.run, task)
+    return context.run(task)
 
 
 def while_wanted(items: Iterable[Item]) -> Iterator[Item]:
@@ -99,12 +104,12 @@ def in_ranges(function: Callable[[Sequence[Item]], Result], items: Sequence[Item
     first, *rest = (
         items[len(items) * i // count : len(items) * (i + 1) // count] for i in range(count)
     )
-    pool, abandoned = _pool(os.getpid()), threading.Event()
+    abandoned = threading.Event()
     # The copied context carries NumPy's error state to the worker.
     context = contextvars.copy_context()
     context.run(_abandoned.set, abandoned)
     try:
-        pending = [pool.submit(context.copy().run, function, part) for part in rest]
+        pending = [pool().submit(context.copy().run, function, part) for part in rest]
         return [function(first), *(future.result() for future in pending)]
     finally:
         abandoned.set()
