@@ -5,7 +5,7 @@ import json
 from importlib import import_module
 from pathlib import Path
 
-from bench import problems, race
+from bench import problems, race, shapes
 from bench.measure import machine
 
 _RACES = {
@@ -13,6 +13,7 @@ _RACES = {
     "classes": problems.CLASSES,
     "sparse": problems.SPARSE,
     "l1": problems.L1,
+    "shapes": shapes.SHAPES,
 }
 _OTHERS = {
     "details": "small data, new shapes, one pass, an SGD epoch, and memory",

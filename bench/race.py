@@ -8,6 +8,7 @@ in half decades, that brings it within a gap of 1e-6; jaxlogreg runs at its defa
 import pickle
 import tempfile
 from collections.abc import Callable
+from copy import deepcopy
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -142,7 +143,7 @@ def _time(who: str, path: Path, tol: float | None, gap: Callable[..., float]) ->
 
 def _load(who: str, path: Path) -> Callable[..., Any]:
     solve, problem = CONTENDERS[who](), pickle.loads(path.read_bytes())
-    problem = problem._replace(X=problem.X.copy())  # an ordinary array, as a user would hold it
+    problem = problem._replace(X=deepcopy(problem.X))  # an ordinary array, as a user would hold it
     return lambda tol: solve(problem, tol)
 
 
