@@ -153,7 +153,7 @@ def _solve(
 
     # Overflow is expected of a trial step, and is dealt with where its result is used.
     with (
-        own_threads(0 if rows.accelerated else rows.n * rows.width),
+        own_threads(rows.n * rows.width),
         naming(problem.names),
         np.errstate(all="ignore"),
         progress_bar(settings) as show,
