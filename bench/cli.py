@@ -48,7 +48,7 @@ class Run(NamedTuple):
 
 def main(argv: list[str]) -> None:
     parts = ("help", "small", "covertype", "large")
-    parser = argparse.ArgumentParser("python -m bench cli", description=__doc__)
+    parser = argparse.ArgumentParser("python -m bench.cli", description=__doc__)
     parser.add_argument("--only", choices=parts, action="append")
     parser.add_argument("--data", type=Path, action="append", default=[], help="has covertype")
     parser.add_argument("--gigabytes", type=float, default=5, help="the size of the large file")
@@ -189,3 +189,7 @@ def _peak_of(process: int) -> int:
     except OSError:
         return 0
     return 1024 * int(found[1]) if found else 0
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
