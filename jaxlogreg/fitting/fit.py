@@ -17,6 +17,7 @@ from jaxlogreg.fitting.checkpoint import CheckpointFile
 from jaxlogreg.fitting.distributed import is_joint, require_same_options
 from jaxlogreg.fitting.features import naming
 from jaxlogreg.fitting.identity import data_identity
+from jaxlogreg.fitting.interrupts import interruptible
 from jaxlogreg.fitting.model import Model, model_of
 from jaxlogreg.fitting.options import Options
 from jaxlogreg.fitting.problem import Problem
@@ -89,7 +90,7 @@ def fit(
     ('converged', [1.3863])
     """
     joint = isinstance(X.rows, JointRows) if isinstance(X, Problem) else is_joint(distributed)
-    with processes.together() if joint else nullcontext():
+    with interruptible(), processes.together() if joint else nullcontext():
         options = Options(
             l2=l2,
             l1=l1,

@@ -24,7 +24,7 @@ from jaxlogreg.maths.sums import Block, logits
 def test_arrays_arrive_as_they_left(array):
     _, found = decode(encode([np.int8(1), array]))
     assert (type(found), found.dtype, found.shape) == (type(array), array.dtype, array.shape)
-    assert_array_equal(found.astype(str), array.astype(str))
+    assert repr(found.tolist()) == repr(array.tolist())
 
 
 def test_records_and_functions_arrive_by_name():

@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import CancelledError
 from pathlib import Path
 
@@ -201,6 +202,22 @@ def test_ctrl_c_in_a_stream_ends_the_pass_and_closes_the_iterator():
         fit(batches)
     assert_array_equal([len(calls), len(closed)], 3)
     assert threads.workers() == 1
+
+
+def test_ctrl_c_is_not_lost_where_python_ignores_exceptions():
+    class Garbage:
+        def __del__(self):
+            raise KeyboardInterrupt
+
+    def litter(iterate):
+        if iterate.iteration == 0:
+            Garbage()
+        time.sleep(0.01)
+
+    hook = sys.unraisablehook
+    with pytest.raises(KeyboardInterrupt):
+        fit(X, Y, tol=0, max_iter=1_000, callback=litter)
+    assert sys.unraisablehook is hook
 
 
 def test_ctrl_c_ends_the_other_threads_work(monkeypatch):
