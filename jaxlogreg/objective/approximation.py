@@ -30,11 +30,15 @@ class Approximation:
         theta: Array,
         sizes: Array,
         rng: np.random.Generator,
+        *,
+        plain: bool = False,
     ) -> None:
-        """`sizes` are the sample's `row_sizes`."""
+        """`sizes` are the sample's `row_sizes`. A `plain` one is a diagonal."""
         self._objective, self._sample = objective, sample
         alike = objective.classes > 2 and not theta[..., :-1].any()
-        columns, count, self.passes = budget.block_shape(objective, alike=alike)
+        columns, count, self.passes = (
+            (0, 1, 0.0) if plain else budget.block_shape(objective, alike=alike)
+        )
         self._variances, self._reach = _row_variances(sample, theta), compute(_relative, sizes)
         apart = (
             stiff.choose(objective, sample, sizes, self._variances)

@@ -29,8 +29,10 @@ class BlockCurvature(Curvature):
     exact, whole = False, True
     _matrix: Approximation
 
-    def __init__(self, objective: Objective, rng: np.random.Generator) -> None:
+    def __init__(self, objective: Objective, rng: np.random.Generator, patience: float = 0) -> None:
+        """For the first `patience` steps there are no blocks, but only a diagonal."""
         super().__init__(objective, rng)
+        self._patience = patience
         self.drawn = objective.rows.pilot(budget.block_sample_rows(objective), rng)
         self.sample = objective.on(self.drawn.reweighted())
         self._sizes = row_sizes(self.sample, objective.zeros())
@@ -81,7 +83,7 @@ class BlockCurvature(Curvature):
     def keep_up(self, point: Point, gaps: Sequence[float], goal: float, *, of_sample: bool) -> None:
         """Refresh while the rows' curvature is still moving, as often as the steps pay for."""
         if len(gaps) > self._wait:
-            if self._matrix.change(point.theta) > _CHANGE:
+            if self._wait == self._patience or self._matrix.change(point.theta) > _CHANGE:
                 self.refresh(point.theta)
             else:
                 self._wait *= 1.5
@@ -98,8 +100,11 @@ class BlockCurvature(Curvature):
 
     def _factorise(self, theta: Array) -> None:
         vars(self).pop("_matrix", None)  # two would be large
-        self._matrix = Approximation(self.objective, self.sample, theta, self._sizes, self._rng)
-        self._wait = self._matrix.passes
+        plain = len(self._history) < self._patience
+        self._matrix = Approximation(
+            self.objective, self.sample, theta, self._sizes, self._rng, plain=plain
+        )
+        self._wait = self._patience if plain else self._matrix.passes
 
     def _least_curvature(self, point: Point) -> float:
         """The penalty's; L1 counts as the parabola that touches it at a typical coefficient."""

@@ -25,6 +25,7 @@ BLOCK_ROWS_PER_COLUMN = 8
 _ALWAYS_EXACT = 600  # parameters
 # A full Hessian is worth this many passes: less for K classes, where it must be renewed more often.
 _EXACT_PASSES, _EXACT_PASSES_FOR_CLASSES = 150, 20
+_DEAR_HESSIAN = 8  # passes; two such cost more than a diagonal adds on independent columns
 _CHEAP_HESSIAN = 2e8  # always worth it
 
 
@@ -49,10 +50,17 @@ def affords_hessian(rows: Rows, *, penalised: bool) -> bool:
         return True
     if _MATRIX_COPIES * 8 * parameters**2 > _allowance(rows):
         return False
-    sample = min(rows.n, _LEAST_PER_PARAMETER * parameters)
-    cost = sample * _hessian_per_row(rows) + _factor_cost(rows, parameters)
+    cost = _hessian_cost(rows)
     passes = _EXACT_PASSES if len(rows.class_totals) == 2 else _EXACT_PASSES_FOR_CLASSES
     return not penalised or cost < max(passes * rows.n * _pass_per_row(rows), _CHEAP_HESSIAN)
+
+
+def passes_without_hessian(rows: Rows) -> float:
+    """For how long a mere diagonal is worth trying on independent columns; 0 if not at all."""
+    if rows.sparse or len(rows.class_totals) > 2 or rows.width <= _ALWAYS_EXACT:
+        return 0.0
+    passes = _hessian_cost(rows) / (_of_passes(rows).call + rows.n * _pass_per_row(rows))
+    return min(3 * passes, _EXACT_PASSES) if passes > _DEAR_HESSIAN else 0.0
 
 
 def pilot_rows(rows: Rows) -> int:
@@ -136,6 +144,12 @@ def _of_passes(rows: Rows) -> _Machine:
 
 def _of_samples(rows: Rows) -> _Machine:
     return _ACCELERATOR if samples_stay(rows) else _HOST
+
+
+def _hessian_cost(rows: Rows) -> float:
+    parameters = prod(theta_shape(rows))
+    sample = min(rows.n, _LEAST_PER_PARAMETER * parameters)
+    return sample * _hessian_per_row(rows) + _factor_cost(rows, parameters)
 
 
 def _factor_cost(rows: Rows, side: int) -> float:

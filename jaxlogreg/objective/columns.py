@@ -13,6 +13,7 @@ from jaxlogreg.maths.sums import Block
 
 ROWS = 512  # enough to tell a column's order of magnitude
 _ENTRIES = 2**18  # fewer rows are taken if they are so wide
+_INDEPENDENT = 1.3  # times the width; a diagonal then steers as well as a Hessian would
 _LARGEST = 1e140  # squares of values, and of their inverses, must stay well within float64
 
 
@@ -34,6 +35,18 @@ class Columns(NamedTuple):
         present = weight @ entrywise(lambda x: 1.0 * (x != 0), X)
         roots = weight @ entrywise(lambda x: np.sqrt(np.sqrt(np.abs(x))), X)
         return np.divide(roots, present, out=np.ones_like(roots), where=present > 0) ** 4
+
+    def look_independent(self) -> bool:
+        """Whether the correlation matrix C of dense columns is near the identity.
+
+        For two scaled rows the mean of (x.x')^2 is the trace of C^2, which is at least the width.
+        """
+        assert self.rows is not None
+        X = (convert(self.rows.X, np.float64) - self.shift) / np.where(self.size > 0, self.size, 1)
+        products = (X @ X.T)[np.triu_indices(len(X), 1)]
+        return bool(
+            len(products) and np.mean(products**2) < _INDEPENDENT * np.count_nonzero(self.size)
+        )
 
 
 def describe(block: Block, *, centre: bool) -> Columns:

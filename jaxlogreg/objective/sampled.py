@@ -194,6 +194,10 @@ class SampledCurvature(Curvature):
         self.sample = self.objective.on(
             sample.reweighted() if sample else self.objective.rows.nearby()
         )
+        self._costs = (
+            budget.refresh_cost(self.sample),
+            *map(budget.pass_cost, (self.sample, self.objective)),
+        )
 
     def _factorise(self, theta: Array) -> None:
         self._made_at, self._ridge = theta, self.sample.ridge
@@ -201,9 +205,7 @@ class SampledCurvature(Curvature):
         self.factor = hessian.factor(self.sample, theta, damping=self._damped, stays=True)
 
     def _refresh_passes(self, of_sample: bool) -> float:
-        return budget.refresh_cost(self.sample) / budget.pass_cost(
-            self.sample if of_sample else self.objective
-        )
+        return self._costs[0] / self._costs[1 if of_sample else 2]
 
     def _slopes_where_flat(self, point: Point) -> bool:
         """Far from the optimum, a direction can lose all curvature and still lead downhill."""

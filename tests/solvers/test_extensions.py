@@ -11,8 +11,9 @@ from scipy.special import softmax
 
 from jaxlogreg import SeparationWarning, fit
 from jaxlogreg.data import compiled, placement
-from jaxlogreg.objective import budget
-from tests import oracle
+from jaxlogreg.objective import budget, hessian, stiff
+from jaxlogreg.solvers import working_set
+from tests import awkward, oracle
 
 
 @pytest.fixture(params=["hessian", "blocks", "diagonal"])
@@ -198,3 +199,54 @@ def test_class_weights_multiply_row_weights():
         oracle.gap(model, X, y, sample_weight=np.array([5, 1, 0.5])[y] * (1 + np.arange(500) % 2))
         <= 1e-7
     )
+
+
+@pytest.mark.parametrize("seed", [19, 33, 211, 265])
+@pytest.mark.filterwarnings("ignore::jaxlogreg.FitWarning")
+def test_blocks_do_not_claim_a_gap_that_they_hide(seed, monkeypatch):
+    """Collinear columns with large means, and outliers, with next to no penalty."""
+    X, y, options, _ = awkward.problem(seed, classes=2 if seed % 5 else 3, largest=15_000)
+    best = oracle.optimum(X, y, **options)[0]
+    monkeypatch.setattr(budget, "affords_hessian", lambda *_, **__: False)
+    for form in (np.asarray, sp.csr_array):
+        model = fit(form(X), y, max_iter=150, **options)
+        assert model.status != "converged" or (
+            oracle.objective(model.params, X, y, **options) <= best * (1 + 1e-7)
+        )
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_a_few_long_documents_do_not_slow_the_descent(classes, monkeypatch):
+    rng = np.random.default_rng(0)
+    X = rng.poisson(rng.lognormal(0, 1.8, (400, 1)) * 3 / np.arange(1, 121))
+    y = oracle.draw_labels(X > 0, classes, rng, 10)
+    monkeypatch.setattr(budget, "affords_hessian", lambda *_, **__: False)
+    monkeypatch.setattr(budget, "_SPARSE_BLOCK", 10)
+    model = fit(sp.csr_array(X), y, l2=1e-3)
+    assert oracle.gap(model, X, y, l2=1e-3) <= 1e-7
+    monkeypatch.setattr(stiff, "_MOST", 0)
+    assert model.passes < fit(sp.csr_array(X), y, l2=1e-3).passes
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_l1_on_a_working_set_of_columns(classes, monkeypatch):
+    rng = np.random.default_rng(0)
+    X = sp.csr_array(rng.poisson(3 / np.arange(3, 3_003), (600, 3_000)))
+    y = oracle.draw_labels(X, classes, rng, 60)
+    monkeypatch.setattr(working_set, "_LEAST_COLUMNS", 5)  # so that columns must join later
+    model = fit(X, y, l1=3e-3)
+    assert model.status == "converged"
+    assert model.iterations < model.passes / 3
+    assert violation(model, X, y, 3e-3, 0) < 5e-3
+
+
+@pytest.mark.parametrize("twins", [0, 10])
+def test_independent_columns_need_no_hessian_unless_the_descent_is_slow(twins, monkeypatch):
+    monkeypatch.setattr(budget, "passes_without_hessian", lambda _: 30)
+    monkeypatch.setattr(hessian, "factor", lambda *_, **__: pytest.fail("made a Hessian"))
+    X, y = oracle.make(1_500, 120)
+    X[:, :twins] = X[:, twins : 2 * twins] + X[:, :twins] * np.geomspace(1e-3, 0.1, 10)[:twins]
+    model = fit(X, y, l2=1e-6)
+    assert model.status == "converged"
+    assert model.iterations < (60 if twins else 30)
+    assert oracle.gap(model, X, y, l2=1e-6) <= 1e-7

@@ -1,0 +1,9 @@
+import pytest
+
+from tests import campaign
+
+
+@pytest.mark.parametrize("seed", range(1, 26))
+def test_no_status_is_untrue(seed):
+    X, y, options, faults = campaign.problem(seed, largest=12_000)
+    assert campaign.verdict(X, y, options)[0] in ("converged", "separated"), faults
