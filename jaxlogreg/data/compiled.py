@@ -73,7 +73,7 @@ def fetch(results: Any) -> Any:
     for leaf in compress(leaves, there) if sum(there) > 1 else ():
         leaf.copy_to_host_async()
     leaves = [np.asarray(leaf) if far else leaf for leaf, far in zip(leaves, there, strict=True)]
-    results = structure.unflatten(leaves)
+    results = jax.tree.unflatten(structure, leaves)
     return results.opened() if isinstance(results, Parcel) else results
 
 

@@ -31,7 +31,7 @@ class DeviceRows(ResidentRows):
 
     def __init__(self, block: Block, classes: int = 2, meter: Meter | None = None) -> None:
         super().__init__(block, classes, meter)
-        self._X: Array = block.X if isinstance(block.X, jax.Array) else to_device(Block(block.X)).X
+        self._X = to_device(Block(block.X)).X if self.in_memory else block.X
         entries = self._X.values if self.sparse else self._X
         self.device, self.accelerated = entries.device, on_accelerator(entries)
 

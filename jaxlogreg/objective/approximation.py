@@ -72,9 +72,10 @@ class Approximation:
             self._roots = self._roots.times(np.maximum(totals / totals.mean(), 1e-6)[:, None])
         self._stiff = None
         if len(apart):
-            self._apart = sample.on(_rows(sample).take(apart))
-            X = _rows(self._apart).block.X
-            self._stiff = stiff.StiffRows(X, self.heavy, self._roots, self.inverse_diagonal)
+            self._apart = _rows(sample).take(apart)
+            self._stiff = stiff.StiffRows(
+                self._apart.X, self.heavy, self._roots, self.inverse_diagonal
+            )
             self.follow(theta)
 
     def solve(self, gradient: Array) -> Array:
@@ -84,7 +85,10 @@ class Approximation:
     def follow(self, theta: Array) -> None:
         """Keep up with the rows that are held apart, which is cheap enough for every step."""
         if self._stiff:
-            self._stiff.follow(_row_variances(self._apart, theta) / self._sample.total_weight)
+            view = self._sample.view(theta, float)
+            curvature = sums.curvature(view.params, view.read(self._apart), view.trace)
+            weight = sums.weighted(np.ones(len(self._apart.y)), self._apart)
+            self._stiff.follow(curvature, weight / self._sample.total_weight)
 
     def change(self, theta: Array) -> float:
         """The share of the rows' curvature that has moved."""

@@ -117,14 +117,22 @@ def factor(
         if sound and not lost.any():
             return Factor(basis, np.zeros((0, *shape)))
         rough = np.array(rough)
+    any_lost = lost.any()
+    if any_lost:
+        rough[lost.ravel()], rough[:, lost.ravel()] = 0, 0
+    # For each column as it is stored, its curvature by pairs of classes.
+    columns = rough.reshape((objective.logits_per_row, shape[-1]) * 2).diagonal(axis1=1, axis2=3)
+    columns = columns + columns[..., -1:] * np.append(objective.columns.shift, 0) ** 2
     rough = extra.added_to(rough)
-    if lost.any():
+    if any_lost:
         rough[lost.ravel()], rough[:, lost.ravel()] = 0, 0
 
     def noise(weak: Array) -> Array:
-        stored = diagonal + diagonal[..., -1:] * np.append(objective.columns.shift, 0) ** 2
-        errors = (rounding_of(objective.rows.dtype) / 2) ** 2 * stored + _ARITHMETIC**2 * diagonal
-        return weak**2 @ (errors + faded).ravel()
+        # An entry's rounding error enters the logits of all classes, and counts if it parts them.
+        by_class = weak.reshape(len(weak), -1, shape[-1])
+        stored = np.abs(np.einsum("rkj,klj,rlj->r", by_class, columns, by_class))
+        computed = weak**2 @ (_ARITHMETIC**2 * diagonal + faded).ravel()
+        return (rounding_of(objective.rows.dtype) / 2) ** 2 * stored + computed
 
     found = whiten(rough, objective.dtype, free.ravel(), measure, noise)
     return Factor(*(part.reshape(-1, *shape) for part in _shortest(objective, found)))

@@ -36,6 +36,7 @@ _PASSES_AFTER_RENEWAL = 3  # what is still to do with a good factor
 class SampledCurvature(Curvature):
     exact = True
     factor: hessian.Factor
+    _gamble: tuple[hessian.Factor, float] | None  # the largest, by the latest factor asked
     by_importance: bool  # how the sample was drawn
     _renewed: bool  # whether the factor has been renewed on this sample, on the way to the optimum
 
@@ -190,7 +191,7 @@ class SampledCurvature(Curvature):
         self.drawn = sample or self.drawn
         self.whole = not sample or sample.chance is None
         self.by_importance, self._renewed, self._at = False, False, None
-        self._gamble: tuple[hessian.Factor, float] | None = None
+        self._gamble = None
         self.sample = self.objective.on(
             sample.reweighted() if sample else self.objective.rows.nearby()
         )

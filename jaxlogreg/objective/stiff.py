@@ -19,13 +19,14 @@ from jaxlogreg.maths.arrays import Array, back_project, entrywise
 from jaxlogreg.objective.objective import Objective
 from jaxlogreg.objective.roots import Roots
 
-_MOST = 300  # rows; more save passes, but each step factors a matrix of this side
-_MOST_CLASSES = 100  # each has such a matrix
+_MOST, _CONTESTS = 300, 1_000  # rows, and terms of D; more save passes, but each step factors them
+_MOST_CLASSES = 50  # each has a matrix over these rows
 _LONG = 4  # times the median row's squared length
 _STIFF = 10  # times the penalty's curvature, when the row is undecided
 _STIFFEST = 1e9  # times the curvature of the rest; beyond, the identity would cancel to noise
 _SURE = 0.25  # the power of its variance by which a row counts: one that is sure now may wake up
-_MOVED = 1.2  # the factor by which some row's curvature must change to be followed
+_AWAKE = 1e-3  # of the mean variance: the least by which any row counts
+_SLACK = 0.05  # times the curvature of the rest; a term with less is left out
 
 
 def choose(objective: Objective, sample: Objective, sizes: Array, variances: Array) -> Array:
@@ -36,7 +37,7 @@ def choose(objective: Objective, sample: Objective, sizes: Array, variances: Arr
         return np.zeros(0, np.intp)
     outweighs = 8 * _STIFF * objective.l2 * rows.n
     long = np.flatnonzero(sizes > max(_LONG * np.median(sizes), outweighs))
-    claims = sizes[long] * variances[:, long].sum(0) ** _SURE
+    claims = sizes[long] * (variances[:, long].sum(0) + _AWAKE * variances.mean()) ** _SURE
     return np.sort(long[np.argsort(-claims)[:_MOST]])
 
 
@@ -50,7 +51,6 @@ class StiffRows:
         outside.eliminate_zeros()
         across = outside.T.tocsr()
         self._grams = np.empty((len(inverse_diagonal), A.shape[0], A.shape[0]))
-        self._stiffness: Array = None
 
         def fill(classes: Sequence[int]) -> None:
             for k in classes:
@@ -60,33 +60,47 @@ class StiffRows:
 
         threads.in_ranges(fill, range(len(self._grams)))
 
-    def follow(self, variances: Array) -> None:
-        """Take these rows' curvature, for each class."""
+    def follow(self, curvature: Array, weight: Array) -> None:
+        """Take these rows' curvature, as `sums.curvature` gives it."""
         lengths = self._grams.diagonal(axis1=1, axis2=2)
-        variances = np.minimum(variances, _STIFFEST / lengths)
-        stiffness = 1 + variances * lengths
-        if self._stiffness is not None and np.abs(
-            np.log(stiffness / self._stiffness)
-        ).max() < np.log(_MOVED):
-            return
-        self._stiffness, self._roots = stiffness, np.sqrt(variances)
-
-        def factored(classes: Sequence[int]) -> list[Array]:
-            found = []
-            for k in classes:
-                matrix = self._grams[k] * self._roots[k] * self._roots[k, :, None]
-                np.fill_diagonal(matrix, stiffness[k] * (1 + 1e-10))
-                found.append(cho_factor(matrix.T, overwrite_a=True, check_finite=False))
-            return found
-
-        parts = threads.in_ranges(factored, range(len(variances)))
-        self._factors = [factor for part in parts for factor in part]
+        rows, signs, bends = _contests(np.atleast_2d(curvature), weight, lengths)
+        reach = (np.abs(signs) * lengths[:, rows]).sum(0)
+        bends = np.minimum(bends, _STIFFEST / reach)
+        kept = np.argsort(-bends * reach)[
+            : min(np.count_nonzero(bends * reach > _SLACK), _CONTESTS)
+        ]
+        self._which, self._signs = rows[kept], signs[:, kept] * np.sqrt(bends[kept])
+        matrix = np.zeros((len(kept), len(kept)))
+        for gram, signs in zip(self._grams, self._signs, strict=True):
+            party = np.flatnonzero(signs)
+            part = gram[np.ix_(self._which[party], self._which[party])]
+            matrix[np.ix_(party, party)] += part * signs[party] * signs[party, None]
+        np.fill_diagonal(matrix, (1 + matrix.diagonal()) * (1 + 1e-10))
+        self._factor = cho_factor(matrix.T, overwrite_a=True, check_finite=False)
 
     def solve(self, gradient: Array, rest: Callable[[Array], Array]) -> Array:
         """H^-1 gradient, where `rest` applies M^-1."""
         step = rest(gradient)
-        pushes = self._roots * (self._rows @ step.T).T
-        for factor, push in zip(self._factors, pushes, strict=True):
-            push[:] = cho_solve(factor, push, check_finite=False)
-        step -= rest(back_project(self._roots * pushes, self._rows))
+        moved = (self._signs * (self._rows @ step.T).T[:, self._which]).sum(0)
+        pushes = np.zeros((len(step), self._rows.shape[0]))
+        np.add.at(
+            pushes.T,
+            self._which,
+            (self._signs * cho_solve(self._factor, moved, check_finite=False)).T,
+        )
+        step -= rest(back_project(pushes, self._rows))
         return step
+
+
+def _contests(curvature: Array, weight: Array, lengths: Array) -> tuple[Array, Array, Array]:
+    """The terms of D: each one's row, its sign for each class, and its curvature.
+
+    With K classes a row resists only moves that part its likeliest class from a rival.
+    """
+    classes, count = lengths.shape
+    if classes == 1:
+        return np.arange(count), np.ones((1, count)), curvature[0] * weight
+    leaders = curvature.argmax(0)
+    rivals, rows = np.nonzero(np.arange(classes)[:, None] != leaders)
+    bends = (curvature * curvature.max(0) * weight)[rivals, rows]
+    return rows, (np.eye(classes)[:, leaders[rows]] - np.eye(classes)[:, rivals]), bends

@@ -20,6 +20,7 @@ from jaxlogreg.solvers.separation import Separation
 Status = Literal["converged", "max_iter", "stalled", "diverged", "separated", "stopped"]
 
 _RUNAWAY = 100  # times the starting loss: no sound step size overshoots so far
+_GROPING = 10  # passes for one Newton-like step: some far-out row is beyond float32
 
 
 class Iterate(NamedTuple):
@@ -62,6 +63,7 @@ class Driver:
         self._earlier_seconds = 0.0  # of runs that this one resumes
         self._objective, self._meter = curvature.objective, curvature.objective.rows.meter
         self._judge = Judge(curvature, settings.tol, second_order=method.second_order)
+        self._exact_steps = method.second_order and curvature.exact
         self._monitoring = nullcontext if method.second_order else self._meter.paused
         self._records: list[tuple[float, float, int, float]] = []
 
@@ -123,9 +125,13 @@ class Driver:
                 self._checkpoint.save(Snapshot(params, records, memory_of(self._method)))
 
     def _step(self, point: Point) -> Point | None:
+        before = self._meter.passes
         new = self._method.step(point)
-        if new is None and self._objective.dtype == np.float32 and self._settings.tol:
-            new = self._method.step(self._judge.widen(point))
+        if self._objective.dtype == np.float32 and self._settings.tol:
+            if new is None:
+                new = self._method.step(self._judge.widen(point))
+            elif self._meter.passes - before > _GROPING and self._exact_steps:
+                new = self._judge.widen(new)
         return point if new is None and not self._settings.tol else new
 
     def _record(self, point: Point) -> None:

@@ -26,6 +26,8 @@ def for_curvature(curvature: Curvature) -> "WorkingSet | None":
 
 
 class WorkingSet:
+    _reached: Point  # by the descent on the set
+
     def __init__(self, curvature: BlockCurvature) -> None:
         self._whole, self._objective = curvature, curvature.objective
         self._entries: Array = np.zeros(0, np.intp)  # of theta's last axis: columns, and intercept
@@ -34,7 +36,7 @@ class WorkingSet:
 
     def step(self, point: Point, goal: float) -> Point | None:
         """A better point; None if this is no way to find one."""
-        wanted = np.atleast_2d((point.theta != 0) | (point.slope != 0)).any(0)
+        wanted: Array = np.atleast_2d((point.theta != 0) | (point.slope != 0)).any(0)
         wanted[self._entries] = False
         if (wanted.any() or point is not self._last) and not self._choose(point):
             return None

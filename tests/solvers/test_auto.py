@@ -104,6 +104,13 @@ def test_an_outlier_does_not_hide_the_optimum(n, label):
     assert_optimal(X, y)
 
 
+def test_an_outlier_torn_between_two_classes_hides_no_direction():
+    X, y, options, _ = awkward.problem(223, classes=3)
+    model = fit(X, y, seed=2, **options)
+    assert model.status == "converged"
+    assert oracle.gap(model, X, y, **options) <= 1e-7
+
+
 def test_an_outlier_that_samples_miss_does_not_block_every_step():
     X, y, options, _ = awkward.problem(242)
     assert_optimal(X, y, **options)
