@@ -20,6 +20,7 @@ _OTHERS = {
     "solvers": "GD, SGD, Adam, L-BFGS and the default: gap against passes and seconds",
     "checker": "the gradient checker's verdicts on planted errors",
     "gpu": "the pass, the fit and SGD against their peers on a card; without one, at a tiny size",
+    "interfaces": "the pure functions, frames, the estimator, prediction, and ten times the rows",
     "stream": "data larger than memory",
     "model": "cross-validation, summaries and prediction",
     "cli": "the command line, as whole processes",
@@ -54,11 +55,13 @@ def main() -> None:
 
     print(machine())
     results = {}
+    passed_on = {
+        "gpu": [options.only] if options.only else [],
+        "cli": [word for folder in options.data for word in ("--data", str(folder))],
+    }
     for suite in options.suites or ["dense", "details"]:
         if suite in _OTHERS:
-            import_module(f"bench.{suite}").main(
-                [options.only] if options.only and suite == "gpu" else []
-            )
+            import_module(f"bench.{suite}").main(passed_on.get(suite, []))
             continue
         chosen = {
             name: make for name, make in _RACES[suite].items() if (options.only or "") in name

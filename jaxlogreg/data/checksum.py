@@ -26,11 +26,11 @@ def chunk_checksum(block: Block, keys: Array) -> int:
     return int(_of_block(block, keys)[0])
 
 
-def checksum(rows: Rows) -> int:
-    """The checksum that the rows know, or else one from a pass."""
+def checksum(rows: Rows, keys: Array = None) -> int:
+    """The checksum that the rows know, or else one from a pass, with these keys for the classes."""
     if (known := getattr(rows, "checksum", None)) is not None:
         return known
-    keys = _multipliers(len(rows.class_totals), 4)
+    keys = _multipliers(len(rows.class_totals), 4) if keys is None else keys
     if isinstance(rows, DeviceRows) and rows.sparse:  # the matrix is on the host as well
         rows = host_rows(rows.on_host(), len(keys), rows.meter)
     return int(rows.nearby().sum(_of_block, keys, cost=Cost())[0]) % MODULUS
@@ -55,12 +55,17 @@ def _of_block(block: Block, keys: Array) -> tuple[Array]:
 def _row_hashes(X: Array) -> Array:
     size = X.dtype.itemsize
     multipliers = _multipliers(X.shape[1], max(size, 4))
+    bits = (X.data if issparse(X) else X).view(f"u{size}")
+    if size >= 4:  # a product keeps nothing of the top bit but itself, so two signs would cancel
+        folded = bits >> 4 * size
+        folded ^= bits
+        bits = folded
     if issparse(X):
-        hashes = csr_view(X.data.view(f"u{size}"), X.indices, X.indptr, X.shape[1]) @ multipliers
+        hashes = csr_view(bits, X.indices, X.indptr, X.shape[1]) @ multipliers
     elif isinstance(X, np.ndarray):
-        hashes = np.einsum("ij,j->i", X.view(f"u{size}"), multipliers)
+        hashes = np.einsum("ij,j->i", bits, multipliers)
     else:
-        hashes = (X.view(f"u{size}") * multipliers[None]).sum(1, dtype=multipliers.dtype)
+        hashes = (bits * multipliers[None]).sum(1, dtype=multipliers.dtype)
     return (hashes ^ (hashes >> 32)).astype(np.uint32) if size == 8 else hashes
 
 

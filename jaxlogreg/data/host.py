@@ -48,10 +48,9 @@ class HostRows(ResidentRows):
 
     def take(self, indices: Array) -> Block:
         X = self.block.X
-        rest = self.block._replace(X=None).select(indices)
         source, axis = (X.T, 1) if self._column_major() else (X, 0)
         if not source.flags.c_contiguous:  # `take` would copy all of it first
-            return rest._replace(X=X[indices])
+            return self.block.select(indices)
         taken = np.empty(
             (self.width, len(indices)) if axis else (len(indices), self.width), X.dtype
         )
@@ -63,7 +62,7 @@ class HostRows(ResidentRows):
 
         if taken.size:
             threads.in_ranges(fill, range(len(taken)))
-        return rest._replace(X=taken.T if axis else taken)
+        return self.block.beside(taken.T if axis else taken, indices)
 
     def shuffled(self, batch_size: int, rng: np.random.Generator) -> Iterator[tuple[Block, Array]]:
         self.meter.passes += 1
@@ -138,7 +137,7 @@ class SparseRows(HostRows):
         starts = X.indptr[span.start : span.stop + 1]
         entries = slice(starts[0], starts[-1])
         rows = csr_view(X.data[entries], X.indices[entries], starts - starts[0], self.width)
-        return self.block._replace(X=None).select(span)._replace(X=rows)
+        return self.block.beside(rows, span)
 
 
 def host_rows(block: Block, classes: int, meter: Meter | None = None) -> HostRows:

@@ -75,6 +75,8 @@ def _place_sparse(block: Block, classes: int, devices: list[Any] | None) -> Resi
         raise ValueError(f"A sparse X goes on one device, and devices names {len(devices)}.")
     device = devices[0] if devices else jax.local_devices()[0]
     worth = accelerates(device) and block.y is not None and size >= _WORTH_A_TRANSFER
+    if devices and size >= _room(device):
+        raise ValueError(f"This sparse X takes {size / 1e9:.1f} GB, too much for {device}.")
     if (devices or worth) and size < _room(device):
         with jax.default_device(device):
             return DeviceRows(block, classes)

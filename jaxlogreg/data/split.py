@@ -30,7 +30,7 @@ class SplitRows(ResidentRows):
         super().__init__(fetch(block._replace(X=None))._replace(X=block.X), classes)
         self._edges = np.cumsum([0, *map(len, held)])
         self._parts = [
-            DeviceRows(self._beside(X, slice(*span)), classes)
+            DeviceRows(self.block.beside(X, slice(*span)), classes)
             for X, span in zip(held, pairwise(self._edges), strict=True)
         ]
         self.device = held[0].device
@@ -123,8 +123,5 @@ class SplitRows(ResidentRows):
         """The rows that no device holds, each lot in transit while the one before it is read."""
         size = max(VISITOR_BYTES // max(self.width * self.dtype.itemsize, 1), 1)
         spans = [slice(start, start + size) for start in range(self._edges[-1], self.n, size)]
-        sent = (self._beside(send(self.block.X[span], self.device), span) for span in spans)
+        sent = (self.block.beside(send(self.block.X[span], self.device), span) for span in spans)
         return (DeviceRows(block, self.classes) for block in (one_ahead(sent) if spans else ()))
-
-    def _beside(self, X: Array, span: slice) -> Block:
-        return self.block._replace(X=None).select(span)._replace(X=X)

@@ -18,6 +18,7 @@ from jaxlogreg.fitting.logits import decisions, log_probabilities, probabilities
 from jaxlogreg.fitting.model import Model
 from jaxlogreg.fitting.prediction import logits_for
 from jaxlogreg.fitting.problem import Problem
+from jaxlogreg.fitting.tensors import from_tensor
 from jaxlogreg.maths.arrays import Array
 from jaxlogreg.maths.sums import Params
 
@@ -76,7 +77,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
 
     def _matrix(self, X: Any, *, reset: bool) -> Array:
         """X in its own dtype and order. The first pass will check its entries for free."""
-        if isinstance(X, jax.Array) and X.ndim == 2:
+        if isinstance(X := from_tensor(X), jax.Array) and X.ndim == 2:
             return validate_data(self, X, reset=reset, skip_check_array=True)
         return validate_data(self, X, reset=reset, accept_sparse=True, ensure_all_finite=False)
 
@@ -90,7 +91,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
             )
         names = tuple(X.columns) if hasattr(X, "columns") and hasattr(X, "dtypes") else None
         X, class_weight = self._matrix(X, reset=True), self.class_weight
-        if not isinstance(y, jax.Array) or y.ndim != 1:
+        if not isinstance(y := from_tensor(y), jax.Array) or y.ndim != 1:
             y = column_or_1d(y, warn=True)
         if isinstance(class_weight, Mapping):  # a fold may lack a class that the dict names
             present = np.unique(y).tolist()

@@ -34,7 +34,7 @@ class LogisticRegression(Classifier):
         l1: float = 0.0,
         C: float | None = None,
         alpha: float | None = None,
-        l1_ratio: float | None = None,
+        l1_ratio: float = 0.0,
         fit_intercept: bool = True,
         class_weight: Any = None,
         solver: Any = "auto",
@@ -86,7 +86,7 @@ class LogisticRegression(Classifier):
         return self
 
     def _penalties(self, problem: Problem) -> tuple[float, float]:
-        if self.C is None and self.alpha is None and self.l1_ratio is None:
+        if self.C is None and self.alpha is None and not self.l1_ratio:
             return self.l2, self.l1
         if self.l2 or self.l1:
             raise ValueError(

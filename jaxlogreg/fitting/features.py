@@ -26,8 +26,9 @@ def read_features(X: Any, wanted: Names = None) -> tuple[Array, Names]:
             "been collected."
         )
     X, names = from_tensor(X), None
-    if hasattr(X, "columns") and hasattr(X, "dtypes"):
-        names = tuple(X.columns)
+    is_arrow = hasattr(X, "column_names") and hasattr(X, "schema")
+    if is_arrow or (hasattr(X, "columns") and hasattr(X, "dtypes")):
+        names = tuple(X.column_names if is_arrow else X.columns)
         if repeated := [name for name, count in Counter(names).items() if count > 1]:
             raise ValueError(f"X has several columns named {listed(repeated)}; rename them.")
         if wanted is not None and names != wanted:
@@ -35,8 +36,8 @@ def read_features(X: Any, wanted: Names = None) -> tuple[Array, Names]:
                 raise ValueError(
                     f"X lacks columns that the model was fitted on: {listed(missing)}."
                 )
-            X, names = X[list(wanted)], wanted
-        X = _from_frame(X, names)
+            X, names = X.select(list(wanted)) if is_arrow else X[list(wanted)], wanted
+        X = np.asarray(X) if is_arrow else _from_frame(X, names)
     elif issparse(X):
         X = _from_sparse(X) if all(X.shape) else X.toarray()
     elif np.ma.isMaskedArray(X) and np.ma.is_masked(X):

@@ -9,10 +9,10 @@ import numpy as np
 
 from jaxlogreg.data.resident import ResidentRows
 from jaxlogreg.data.rows import Rows, arithmetic_for
-from jaxlogreg.fitting.features import listed
 from jaxlogreg.fitting.inputs import require_integer
 from jaxlogreg.fitting.problem import Problem, read_problem
 from jaxlogreg.maths.arrays import Array
+from jaxlogreg.quoting import listed
 
 Split = tuple[Array, Array]
 

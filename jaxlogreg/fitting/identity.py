@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from jaxlogreg.data.checksum import checksum
+from jaxlogreg.fitting.census import label_keys
 from jaxlogreg.fitting.problem import Problem
 from jaxlogreg.maths.sums import Params
 from jaxlogreg.solvers import rules
@@ -21,7 +22,7 @@ def data_identity(problem: Problem) -> dict[str, str]:
         "the shape of X": f"{rows.n} x {rows.width}",
         "the classes": _digest(problem.classes.tolist()),
         "the column names": _digest(problem.names),
-        "the rows": f"checksum {checksum(rows):08x}",
+        "the rows": f"checksum {checksum(rows, label_keys(problem.classes)):08x}",
     }
 
 

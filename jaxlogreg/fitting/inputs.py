@@ -32,6 +32,8 @@ def per_row(name: str, values: Any, shape: tuple[int, ...], dtype: Any = None) -
         raise ValueError(
             f"{name} cannot be read as an array of {'numbers' if dtype else 'labels'}: {error}"
         ) from None
+    if array.dtype.kind == "V" and array.dtype.name == "bfloat16":
+        array = array.astype(np.float32)
     if array.dtype.kind == "U" and isinstance(values, list | tuple):
         array = (
             array
@@ -59,6 +61,13 @@ def read_numbers(
             + (" and not negative." if least == 0 else ".")
         )
     return array
+
+
+def read_weights(values: Any, n: int) -> Array:
+    weight = read_numbers("sample_weight", values, (n,), least=0)
+    if weight is not None and not weight.any():
+        raise ValueError("sample_weight is zero for every row.")
+    return weight
 
 
 def require_number(name: str, value: Any, *, positive: bool = False) -> float:

@@ -18,6 +18,8 @@ def find_classes(y: Array, weight: Array = None) -> Array:
         _refuse_missing(y, np.isfinite(low) and np.isfinite(high))
         if weight is None and np.count_nonzero(y == low) + np.count_nonzero(y == high) >= len(y):
             return np.unique([low, high])  # two classes, found without sorting
+    if y.dtype.kind in "mM":
+        _refuse_missing(y, not np.isnat(y).any())
     counted = y if weight is None else y[weight > 0]
     if y.dtype.kind != "O":
         return np.unique(counted)

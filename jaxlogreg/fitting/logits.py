@@ -6,10 +6,10 @@ import numpy as np
 from scipy.special import log_expit, log_softmax
 
 from jaxlogreg.fitting import labels
-from jaxlogreg.fitting.features import listed
-from jaxlogreg.fitting.inputs import per_row, read_numbers, require_number
+from jaxlogreg.fitting.inputs import per_row, read_weights, require_number
 from jaxlogreg.maths import binary, softmax
 from jaxlogreg.maths.arrays import Array
+from jaxlogreg.quoting import listed
 
 
 def probabilities(logits: Array) -> Array:
@@ -47,9 +47,7 @@ def labelled(y: Any, sample_weight: Any, n: int, classes: Array) -> tuple[Array,
     """The index in a model's `classes` of each of n labels, and the rows' weights."""
     if not n:
         raise ValueError("X has no rows.")
-    y, weight = per_row("y", y, (n,)), read_numbers("sample_weight", sample_weight, (n,), least=0)
-    if weight is not None and not weight.any():
-        raise ValueError("sample_weight is zero for every row.")
+    y, weight = per_row("y", y, (n,)), read_weights(sample_weight, n)
     known, found = (
         {label: k for k, label in enumerate(classes.tolist())},
         labels.find_classes(y, weight),

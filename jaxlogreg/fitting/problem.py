@@ -10,9 +10,9 @@ from jaxlogreg.data.resident import class_totals
 from jaxlogreg.data.rows import Rows
 from jaxlogreg.fitting import labels
 from jaxlogreg.fitting.features import Names, read_features
-from jaxlogreg.fitting.inputs import per_row, read_numbers, require_same_index
+from jaxlogreg.fitting.idle_card import mention_idle_card
+from jaxlogreg.fitting.inputs import per_row, read_numbers, read_weights, require_same_index
 from jaxlogreg.fitting.on_device import read_targets
-from jaxlogreg.fitting.tensors import mention_idle_card
 from jaxlogreg.maths.arrays import Array
 from jaxlogreg.maths.sums import Block
 
@@ -63,9 +63,7 @@ def read_problem(
 def _read_on_host(X: Array, y: Any, weight: Any, offset: Any) -> tuple[Block, Array, Array]:
     n = X.shape[0]
     y = per_row("y", y, (n,))
-    weight = read_numbers("sample_weight", weight, (n,), least=0)
-    if weight is not None and not weight.any():
-        raise ValueError("sample_weight is zero for every row.")
+    weight = read_weights(weight, n)
     classes = labels.find_classes(y, weight)
     labels.check_classes(classes)
     offset = read_numbers("offset", offset, (n,) if len(classes) == 2 else (n, len(classes)))

@@ -11,7 +11,7 @@ import numpy as np
 from jaxlogreg.data.threads import own_threads
 from jaxlogreg.fitting.folds import Folds, Split, in_groups, read_in_memory, read_splits
 from jaxlogreg.fitting.grid import Grid, read_grid
-from jaxlogreg.fitting.inputs import require_integer
+from jaxlogreg.fitting.inputs import require_integer, require_same_index
 from jaxlogreg.fitting.path import Path, fits_along
 from jaxlogreg.fitting.problem import Problem
 from jaxlogreg.fitting.warnings import ConvergenceWarning, FitWarning
@@ -68,6 +68,7 @@ def cross_validate(
     >>> cross_validate(X, 2 * X[:, 0] > noise, l2=[10, 0.03, 1e-4]).best.l2
     0.03
     """
+    require_same_index(X=X, y=y, groups=groups)
     problem = read_in_memory(
         X, y, sample_weight=sample_weight, offset=offset, class_weight=class_weight, devices=devices
     )

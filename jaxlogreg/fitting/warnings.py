@@ -22,11 +22,13 @@ def warning_for(
     model: Model, outcome: Outcome, settings: Settings, *, first_order: bool
 ) -> FitWarning | None:
     if outcome.separation:
-        columns = listed(model.separating_columns)
+        columns = (
+            f"column{'s' * (len(model.separating_columns) != 1)} {listed(model.separating_columns)}"
+        )
         cause = (
-            f"The classes are completely separated (by columns {columns})"
+            f"The classes are completely separated (by {columns})"
             if outcome.separation.complete
-            else f"Columns {columns} separate some rows from another class perfectly"
+            else f"Some rows are separated from another class perfectly (by {columns})"
         )
         short = not (outcome.separation.complete or model.gap <= settings.tol)
         return SeparationWarning(

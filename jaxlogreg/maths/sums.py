@@ -37,6 +37,10 @@ class Block(NamedTuple):
         """The rows at a slice or at an array of indices."""
         return Block(*(None if field is None else field[rows] for field in self))
 
+    def beside(self, X: Array, rows: Array) -> "Block":
+        """`select`, where those rows of X are at hand already."""
+        return self._replace(X=None).select(rows)._replace(X=X)
+
     def astype(self, dtype: Array) -> "Block":
         """The same rows in the dtype of the arithmetic."""
         return Block(*[convert(field, dtype) for field in self])

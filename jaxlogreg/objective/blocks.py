@@ -90,7 +90,7 @@ class BlockCurvature(Curvature):
         self._matrix.follow(point.theta)
 
     def take_over(self, part: "BlockCurvature", point: Point) -> None:
-        """Go on at the point that a descent on some of the columns has reached, with its history."""
+        """Go on where a descent on some of the columns has arrived, with its history."""
         self.refresh(point.theta)
         self._history, self._last = list(part._history), point
         self._history[-1] = self._history[-1][0], self.newton(point)[1]

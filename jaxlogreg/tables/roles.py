@@ -43,6 +43,10 @@ def roles_in(table: Table, request: Request) -> Roles:
     if table.has_header:  # a saved model could not tell two columns of one name apart
         names.require([table.names[j] for j in (target, *features, *extras.values())])
     base = dict(_base(names, choice) for choice in request.base)
+    for j in base.keys() - {*features}:
+        raise ValueError(
+            f"--base is for categories among the features, and {quoted(table.names[j])} is not one."
+        )
     return Roles(target, features, {*categorical, *base}, base, extras, left_out)
 
 

@@ -139,6 +139,7 @@ def test_names_stay_text_in_the_terminal(run, options):
         ("fit people.csv", "Name it with --target"),
         ("fit absent.csv -t sick", "'absent.csv': No such file"),
         ("fit . -t sick", "is a folder"),
+        (f"{FIT} --base sick=no", "'sick' is not one"),
         (f"{FIT} --l3 1", "No such option"),
         (f"{FIT} --l2 -1", "--l2 must be a finite number"),
         (f"{FIT} --l2 0,1", "needs --cv"),
@@ -168,3 +169,7 @@ def test_check(run, monkeypatch):
     right = jl.gradient
     monkeypatch.setattr(jl, "gradient", lambda at, l2, **data: right(at, l2=2 * l2, **data))
     assert "Gradient: FAIL" in run("check people.csv --target sick", code=1).stdout
+
+
+def test_version(run):
+    assert re.fullmatch(r"jaxlogreg \d+\.\d+\.\d+\n", run("--version").stdout)

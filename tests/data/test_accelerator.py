@@ -10,7 +10,7 @@ import scipy.sparse
 import jaxlogreg as jl
 from jaxlogreg.data import placement, split
 from jaxlogreg.data.host import HostRows
-from jaxlogreg.fitting import tensors
+from jaxlogreg.fitting import idle_card, tensors
 from jaxlogreg.objective import budget, hessian
 from tests import awkward, oracle
 
@@ -103,9 +103,9 @@ def test_bad_input_is_named_as_on_the_host(entries):
 
 
 def test_a_card_that_jax_cannot_use_is_mentioned_once(monkeypatch, caplog):
-    monkeypatch.setattr(tensors, "_has_idle_card", lambda: True)
-    monkeypatch.setattr(tensors, "_LARGE", 1000)
-    tensors._say_once.cache_clear()
+    monkeypatch.setattr(idle_card, "_has_idle_card", lambda: True)
+    monkeypatch.setattr(idle_card, "_LARGE", 1000)
+    idle_card._say_once.cache_clear()
     jl.fit(*oracle.make(100, 5))
     assert not caplog.text
     for _ in range(2):

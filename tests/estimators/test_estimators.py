@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import linear_model
 from sklearn.calibration import CalibratedClassifierCV
+from sklearn.feature_selection import SelectFromModel
 from sklearn.model_selection import GridSearchCV, StratifiedKFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -51,7 +52,7 @@ def test_c_and_l1_ratio_give_scikit_learns_optimum(options, classes):
     ("estimator", "message"),
     [
         (jl.LogisticRegression(C=1, l2=0.1), "one kind only"),
-        (jl.LogisticRegression(l1_ratio=0, l1=0.1), "one kind only"),
+        (jl.LogisticRegression(l1_ratio=0.5, l1=0.1), "one kind only"),
         (jl.LogisticRegression(C=1, alpha=1), "alpha is 1 / C"),
         (jl.LogisticRegression(C=0), "C must be a number above 0"),
         (jl.LogisticRegression(l1_ratio=2), "between 0 and 1"),
@@ -161,3 +162,8 @@ def test_the_default_grid_comes_from_the_data():
     assert_allclose(ours.l2_, 1e6 * path.best.l2)
     assert_allclose(ours.scores_[:, 0], -path.fold_losses, rtol=1e-6)
     assert_allclose(jl.LogisticRegression(C=ours.C_).fit(1e3 * X, Y).coef_, ours.coef_, rtol=1e-6)
+
+
+def test_features_can_be_selected_by_it():
+    selector = SelectFromModel(jl.LogisticRegression(C=1)).fit(X, Y)
+    assert 0 < selector.get_support().sum() < X.shape[1]

@@ -83,6 +83,11 @@ def test_a_finished_fit_stays_finished_and_an_unfinished_one_may_be_given_longer
     assert_allclose(again.coef, done.coef, rtol=1e-9)
 
 
+def test_the_same_rows_resume_as_a_stream_or_as_an_array(path):
+    interrupt(path, chunked(X, Y))
+    assert fit(X, Y, checkpoint=path).status == "converged"
+
+
 def test_separation_is_found_again(path):
     for _ in range(2):
         with pytest.warns(SeparationWarning):
@@ -98,7 +103,14 @@ def _changed(array, where):
 @pytest.mark.parametrize("storage", [np.asarray, csr_array, jnp.asarray, "stream"])
 @pytest.mark.parametrize(
     "other",
-    [(_changed(X, (1_234, 2)), Y), (X, _changed(Y, 5)), (X[1:], Y[1:]), (X, Y + 1), (X[::-1], Y)],
+    [
+        (_changed(X, (1_234, 2)), Y),
+        (X, _changed(Y, 5)),
+        (X[1:], Y[1:]),
+        (X, Y + 1),
+        (X[::-1], Y),
+        (-X, Y),
+    ],
 )
 def test_a_checkpoint_of_other_data_is_refused_and_kept(path, storage, other):
     def stored(data, y):

@@ -2,10 +2,11 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pandas as pd
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from jaxlogreg import Params, fit
+from jaxlogreg import Params, cross_validate, fit, load
 from tests import oracle
 
 X, Y = oracle.make(300, 3)
@@ -106,3 +107,30 @@ def test_a_bad_entry_is_named(solver, n, value):
 def test_bad_input_names_its_cause(arguments, message):
     with pytest.raises(ValueError, match=message):
         fit(**{"X": X, "y": Y} | arguments)
+
+
+def test_an_arrow_table_is_matched_by_name():
+    X, y = oracle.make(200, 3)
+    table = pa.table(dict(zip("abc", X.T, strict=True)))
+    model = fit(table, y)
+    assert model.feature_names == ("a", "b", "c")
+    assert_allclose(model.logits(table.select(["c", "b", "a"])), model.logits(X))
+    with pytest.raises(ValueError, match="row 1, column 'a'"):
+        fit(pa.table({"a": [1, None, 3]}), [0, 1, 0])
+
+
+def test_bfloat16_labels_survive_saving(tmp_path):
+    X, y = oracle.make(200, 3)
+    fit(X, y.astype(jnp.bfloat16)).save(tmp_path / "model")
+    assert load(tmp_path / "model").classes.tolist() == [0, 1]
+
+
+def test_a_missing_date_is_no_class():
+    with pytest.raises(ValueError, match="y holds NaT in row 2"):
+        fit([[0], [1], [2]], np.array(["2020-01-01", "2021-01-01", "NaT"], "M8[D]"))
+
+
+def test_groups_must_have_the_index_of_x():
+    X, y = oracle.make(60, 2)
+    with pytest.raises(ValueError, match="X and groups have different indexes"):
+        cross_validate(pd.DataFrame(X), y, groups=pd.Series(np.arange(60) % 10)[::-1])

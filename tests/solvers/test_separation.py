@@ -28,7 +28,7 @@ def test_five_rows_in_a_million(dtype):
     rare = np.zeros(len(y), dtype)
     rare[np.flatnonzero(y)[1000::100_000][:5]] = 1
     frame = pd.DataFrame({"a": X[:, 0], "rare": rare, "b": X[:, 1]})
-    with pytest.warns(SeparationWarning, match="Columns 'rare' separate"):
+    with pytest.warns(SeparationWarning, match="perfectly .by column 'rare'"):
         model = fit(frame, y)
     infimum, (coef, _) = oracle.optimum(X[rare == 0], y[rare == 0])
     assert model.separating_columns == ("rare",)
@@ -40,7 +40,7 @@ def test_five_rows_in_a_million(dtype):
     "options", [{}, {"tol": 0.1}, {"solver": "gd", "max_iter": 30}, {"solver": "sgd"}]
 )
 def test_a_tie_on_the_boundary(options):
-    with pytest.warns(SeparationWarning, match="Columns 0 separate"):
+    with pytest.warns(SeparationWarning, match="perfectly .by column 0"):
         assert fit([[-1], [0], [0], [1]], [0, 0, 1, 1], **options).status == "separated"
 
 
