@@ -14,10 +14,11 @@ from bench.gpu.peers import torch_sgd_epoch
 from bench.gpu.race import ours, race, scorer, timed, warm
 from bench.problems import Problem
 from jaxlogreg.fitting.source import read_source
+from jaxlogreg.maths.loops import sum_blocks
 from jaxlogreg.objective.columns import Columns
 from jaxlogreg.objective.objective import Objective
 
-_PASS_BYTES = 8e9
+_PASS_BYTES, _IN_A_ROW = 8e9, 10
 _BATCH, _RATE, _EPOCHS = 4_096, 0.1, 4
 
 
@@ -32,8 +33,10 @@ def largest(tiny: bool) -> None:
 
 
 def passes(tiny: bool) -> None:
-    """A whole evaluation as the solver makes it, with the call and the result's way back."""
-    print(f"  {'':16} {'read GB/s':>9} {'pass GB/s':>9} {'share':>6}  against jit(value_and_grad)")
+    """Passes started back to back; and one alone, which adds the call and the result's way back."""
+    print(
+        f"  {'':16} read GB/s, pass GB/s, share, against jit(value_and_grad): back to back; alone"
+    )
     shapes = [(d, "float32") for d in (32, 100, 512, 2048, 101)] + [(512, "bfloat16")]
     for d, dtype in shapes[: 1 if tiny else None]:
         n = int(_PASS_BYTES / d / jnp.dtype(dtype).itemsize) // 100 * 100
@@ -43,19 +46,20 @@ def passes(tiny: bool) -> None:
 def _one_pass(problem: Problem) -> str:
     X, y, d = problem.X, problem.y, problem.X.shape[1]
     columns = Columns(np.zeros(d), np.ones(d), np.ones(d))
-    objective = Objective(read_source(X, y).rows, columns, l2=0, l1=0, fit_intercept=True)
+    objective = Objective(
+        read_source(X, y, compiled=True).rows, columns, l2=0, l1=0, fit_intercept=True
+    )
     theta = np.random.default_rng(0).normal(size=d + 1) / d**0.5
     on_card = jnp.asarray(theta, np.float32)
-    read, mine, plain = (
-        timed(function) and warm(function)
-        for function in (
-            lambda: _bare_read(X),
-            lambda: objective.evaluate(theta),
-            lambda: _autodiff(on_card, X, y),
-        )
-    )
-    size = X.nbytes / 1e9
-    return f"{size / read:9.0f} {size / mine:9.0f} {read / mine:6.0%}  {plain / mine:.1f}x"
+    (function, cost), view = objective.summand(), (objective.view(theta),)
+    read, plain = (lambda: _bare_read(X)), (lambda: _autodiff(on_card, X, y))
+    started = read, lambda: objective.rows.start(sum_blocks, function, view, cost), plain
+    in_a_row = [lambda call=call: [call() for _ in range(_IN_A_ROW)] for call in started]
+    alone, texts = (read, lambda: objective.evaluate(theta), plain), []
+    for calls, count in ((in_a_row, _IN_A_ROW), (alone, 1)):
+        bare, mine, theirs = (count * X.nbytes / 1e9 / (timed(f) and warm(f, 0.2)) for f in calls)
+        texts.append(f"{bare:5.0f} {mine:5.0f} {mine / bare:4.0%} {mine / theirs:4.1f}x")
+    return "; ".join(texts)
 
 
 @jax.jit
@@ -76,7 +80,7 @@ def fit(tiny: bool, n: int, d: int, **options: bool) -> None:
 
 def probe(tiny: bool) -> None:
     shape = (1_000, 6, 5) if tiny else (1_280_000, 1_024, 1_000)
-    race(problems.embeddings(*shape), limit=0.02 if tiny else 20)
+    race(problems.embeddings(*shape), limit=0.02 if tiny else 25)
 
 
 def from_host(tiny: bool) -> None:

@@ -64,7 +64,7 @@ def run(
     for warning in warnings:
         if model.separating_columns:
             numbers, names = listed(numbered.separating_columns), listed(model.separating_columns)
-            warning = warning.replace(f"olumns {numbers}", f"olumns {names}", 1)
+            warning = warning.replace(f" {numbers})", f" {names})", 1)
         print(f"Warning: {warning}", file=sys.stderr)
     if results.plot:
         _plot(model, path, results.plot)

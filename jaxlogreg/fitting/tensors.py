@@ -8,6 +8,7 @@ import numpy as np
 from jaxlogreg.data.compiled import accelerates
 from jaxlogreg.fitting.idle_card import INSTALL_CUDA
 
+_ALIGNMENT = 16  # bytes
 _CUDA = 2  # DLPack's number for the kind of device
 
 
@@ -24,9 +25,11 @@ def from_tensor(values: Any) -> Any:
         return _on_host(values)
     if not accelerates(jax.devices()[0]):
         raise ValueError(f"This {library} array is on a GPU, but {INSTALL_CUDA}")
-    if library == "torch":  # XLA reads only whole rows, one after another
+    # XLA reads only whole rows, one after another, from an aligned address. A slice may be neither.
+    if library == "torch":
         values = values.contiguous()
-    elif not values.flags.c_contiguous:
+        values = values.clone() if values.data_ptr() % _ALIGNMENT else values
+    elif not values.flags.c_contiguous or values.data.ptr % _ALIGNMENT:
         values = values.copy(order="C")
     with jax.enable_x64(True):
         return jax.dlpack.from_dlpack(values)

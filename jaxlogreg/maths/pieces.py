@@ -13,9 +13,9 @@ import jax.numpy as jnp
 
 # The pieces to pair, 0 being the largest. The small products go first, before the sums are large.
 _OF_X, _OF_OTHER = (2, 0, 1, 1, 0, 0), (0, 2, 1, 0, 1, 0)
-_ROWS = 2_048  # in one sum, which tensor cores round down at each step
+_ROWS = 256  # in one sum, which tensor cores round down at each step
 _LEAST = 256  # logits and columns; with fewer, making the pieces takes longer than they save
-CARD = "NVIDIA H100"
+CARDS = ("NVIDIA H100", "NVIDIA H200")  # on which this, and the fused kernel, have been run
 
 
 def pays(other: Any, X: Any) -> bool:
@@ -24,7 +24,7 @@ def pays(other: Any, X: Any) -> bool:
         other.ndim == X.ndim == 2
         and other.dtype == X.dtype == jnp.float32
         and min(len(other), X.shape[1], len(X) // 8) >= _LEAST
-        and jax.local_devices()[0].device_kind.startswith(CARD)
+        and jax.local_devices()[0].device_kind.startswith(CARDS)
     )
 
 

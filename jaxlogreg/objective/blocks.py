@@ -21,7 +21,8 @@ _CHANGE = 0.2  # the share of the rows' curvature that must have moved to warran
 _BLOCK_DOUBT, _DIAGONAL_DOUBT = 100, 1e6  # the most that each is suspected of overstating
 _UTMOST_DOUBT = 1e8  # where history is short, or a row is taking its curvature away
 _LEAST_HISTORY = 8  # steps before the calibration is believed
-_FLEEING = 0.05  # a last step that moves some margin by more is not the last
+_FLEEING = 0.25  # a last step that moves some margin by more is not the last
+_PROGRESS = 10  # by which the promised decrease must fall before the rows are asked again
 _GRADIENT_ERROR = 0.01  # of eps; the errors of many blocks of rows average out
 
 
@@ -32,7 +33,7 @@ class BlockCurvature(Curvature):
     def __init__(self, objective: Objective, rng: np.random.Generator, patience: float = 0) -> None:
         """For the first `patience` steps there are no blocks, but only a diagonal."""
         super().__init__(objective, rng)
-        self._patience = patience
+        self._patience, self._refused_at = patience, inf
         self.drawn = objective.rows.pilot(budget.block_sample_rows(objective), rng)
         self.sample = objective.on(self.drawn.reweighted())
         self._sizes = row_sizes(self.sample, objective.zeros())
@@ -68,6 +69,9 @@ class BlockCurvature(Curvature):
             return gap
         if (gap := gap + self._matrix.hidden_gap(slope, least)) > enough:
             return gap
+        step, promised = self.newton(point)
+        if _PROGRESS * promised > self._refused_at:
+            return _UTMOST_DOUBT * promised
         # A row that has fled may have left a column with far less curvature than the matrix has.
         near = objective.on(objective.rows.nearby())
         bends = diagonal(near, point.theta) + least
@@ -75,8 +79,8 @@ class BlockCurvature(Curvature):
         if SAFETY * alone > enough:
             self.refresh(point.theta)
             return inf
-        step, promised = self.newton(point)
         if _UTMOST_DOUBT * promised > enough and fleeing.reach(near, step) > _FLEEING:
+            self._refused_at = promised
             return _UTMOST_DOUBT * promised
         return gap
 

@@ -123,7 +123,7 @@ def block_shape(objective: Objective, *, alike: bool) -> tuple[int, int, float]:
 
 def history_length(objective: Objective) -> int:
     """The steps that L-BFGS remembers: more help, until reading them rivals the pass."""
-    reading = 12 * prod(objective.shape) * (5 if objective.rows.accelerated else 1)
+    reading = 12 * prod(objective.shape) * (3 if objective.rows.accelerated else 1)
     return int(min(max(pass_cost(objective) / reading, 4), 15))
 
 

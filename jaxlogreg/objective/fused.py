@@ -4,7 +4,7 @@ import jax
 
 from jaxlogreg.data.compiled import TRIED_JAX
 from jaxlogreg.data.rows import Rows
-from jaxlogreg.maths.pieces import CARD
+from jaxlogreg.maths.pieces import CARDS
 
 _DTYPES = ("float32", "bfloat16")
 _WIDEST = 2_048
@@ -16,7 +16,7 @@ def serves(rows: Rows) -> bool:
         rows.accelerated
         and not rows.sparse
         and rows.n * rows.width >= _LEAST_ENTRIES
-        and rows.device.device_kind.startswith(CARD)
+        and rows.device.device_kind.startswith(CARDS)
         and jax.__version_info__ == TRIED_JAX
         and rows.dtype.name in _DTYPES
         and rows.width <= _WIDEST

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxlogreg.data.placement import where_it_lies
-from jaxlogreg.data.rows import Cost, Rows, arithmetic_for
+from jaxlogreg.data.rows import BlockFunction, Cost, Rows, arithmetic_for
 from jaxlogreg.maths import sums
 from jaxlogreg.maths.arrays import Array
 from jaxlogreg.maths.sums import Block, Params
@@ -81,9 +81,7 @@ class Objective:
 
     def evaluate(self, theta: Array) -> Point:
         """F and its gradient, in one pass."""
-        function, cost = _loss_and_gradient, self.cost()
-        if self.classes == 2 and self.dtype == np.float32 and fused.serves(self.rows):
-            function, cost = _fused_loss_and_gradient, Cost(least_rows=2 * self.rows.n)
+        function, cost = self.summand()
         loss, *slopes = self.rows.sum(function, self.view(theta), cost=cost)
         gradient = np.empty_like(theta)
         gradient[..., :-1], gradient[..., -1] = slopes
@@ -114,6 +112,12 @@ class Objective:
             (4 * self.eps + min(logit_noise, 1e-4)) * value,
             logit_noise,
         )
+
+    def summand(self) -> tuple[BlockFunction, Cost]:
+        """The block function of `evaluate`. The fused kernel takes all rows as one block."""
+        if self.classes == 2 and self.dtype == np.float32 and fused.serves(self.rows):
+            return _fused_loss_and_gradient, Cost(least_rows=2 * self.rows.n)
+        return _loss_and_gradient, self.cost()
 
     def rise(self, start: Point, end: Point) -> float:
         """F(end) - F(start). Where rounding hides that, the mean of the two gradients gives it."""

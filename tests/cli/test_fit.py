@@ -110,7 +110,7 @@ def test_a_fit_that_does_not_converge_is_saved_and_told(run):
 def test_separation_names_the_terms(run):
     sick = np.flatnonzero(Y)
     Path("people.csv").write_text(as_text(changed(ROWS, "town", "Zug", sick[:3])), "utf-8")
-    assert "Columns 'town=Zug' separate" in run(FIT).stderr
+    assert "(by column 'town=Zug')" in run(FIT).stderr
     Path("people.csv").write_text(as_text(changed(ROWS, "age", "200", sick)), "utf-8")
     assert "--l2 1e-4" in run(FIT, code=3).stderr
 

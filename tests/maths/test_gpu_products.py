@@ -91,7 +91,7 @@ def test_the_kernel_on_a_card(width, dtype):
 def test_the_kernel_lowers_for_cuda(width):
     from jaxlogreg.maths import kernel
 
-    card = AbstractMesh((), (), abstract_device=AbstractDevice(pieces.CARD, None, "cuda"))
+    card = AbstractMesh((), (), abstract_device=AbstractDevice(pieces.CARDS[0], None, "cuda"))
     with jax.sharding.use_abstract_mesh(card):
         traced = jax.jit(kernel.loss_and_gradient).trace(*case(999, width, np.float32, True))
         assert "mosaic_gpu" in traced.lower(lowering_platforms=("cuda",)).as_text()
@@ -126,7 +126,7 @@ def test_a_fit_lowers_for_cuda_and_only_its_curvature_is_rough(entries, exact, m
 
 
 def test_products_from_pieces_keep_float32s_digits(entries, monkeypatch):
-    monkeypatch.setattr(pieces, "CARD", "")
+    monkeypatch.setattr(pieces, "CARDS", "")
     rng = np.random.default_rng(0)
     X, coef = (rng.standard_normal((n, 256), np.float32) for n in (max(entries // 256, 2_100), 300))
     values = rng.standard_normal((300, len(X)), np.float32)
