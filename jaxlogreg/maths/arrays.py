@@ -16,7 +16,6 @@ import jax.numpy as jnp
 import numpy as np
 from scipy.sparse import csr_array
 
-from jaxlogreg.maths import pieces
 from jaxlogreg.maths.sparse import Entries
 
 Array: TypeAlias = Any
@@ -47,8 +46,6 @@ def project(X: Array, coef: Array) -> Array:
     if namespace(coef) is jnp:
         if isinstance(X, Entries):
             return X.project(coef)
-        if pieces.pays(coef, X):
-            return pieces.project(X, coef)
         return jnp.tensordot(coef, X, (-1, -1), precision=_PRECISION)
     if coef.ndim == 1:
         return X @ coef
@@ -70,8 +67,6 @@ def back_project(values: Array, X: Array) -> Array:
     if namespace(values) is jnp:
         if isinstance(X, Entries):
             return X.back_project(values)
-        if pieces.pays(values, X):
-            return pieces.back_project(values, X)
         return jnp.matmul(values, X, precision=_PRECISION)
     if values.ndim == 1:
         return values @ X

@@ -40,7 +40,7 @@ class _Machine(NamedTuple):
 
 
 _HOST = _Machine(400_000, 1, 1 / 6, 30, 1 / 45, 0, 1 / 5)
-_ACCELERATOR = _Machine(3_000_000, 1 / 70, 1 / 2_500, 0.05, 1 / 15_000, 15_000, 1 / 1_500)
+_ACCELERATOR = _Machine(3_000_000, 1 / 70, 1 / 1_500, 0.05, 1 / 15_000, 15_000, 1 / 1_500)
 
 
 def affords_hessian(rows: Rows, *, penalised: bool) -> bool:
@@ -123,8 +123,7 @@ def block_shape(objective: Objective, *, alike: bool) -> tuple[int, int, float]:
 
 def history_length(objective: Objective) -> int:
     """The steps that L-BFGS remembers: more help, until reading them rivals the pass."""
-    reading = 12 * prod(objective.shape) * (3 if objective.rows.accelerated else 1)
-    return int(min(max(pass_cost(objective) / reading, 4), 15))
+    return int(min(max(pass_cost(objective) / (12 * prod(objective.shape)), 4), 15))
 
 
 def pass_cost(objective: Objective) -> float:

@@ -132,7 +132,9 @@ def factor(
         by_class = weak.reshape(len(weak), -1, shape[-1])
         stored = np.abs(np.einsum("rkj,klj,rlj->r", by_class, columns, by_class))
         computed = weak**2 @ (_ARITHMETIC**2 * diagonal + faded).ravel()
-        return (rounding_of(objective.rows.dtype) / 2) ** 2 * stored + computed
+        # With a penalty the optimum is that of the rows as they are stored, rounding and all.
+        rounding = 0 if objective.l2 else rounding_of(objective.rows.dtype) / 2
+        return rounding**2 * stored + computed
 
     found = whiten(rough, objective.dtype, free.ravel(), measure, noise)
     return Factor(*(part.reshape(-1, *shape) for part in _shortest(objective, found)))

@@ -1,4 +1,4 @@
-"""The fused kernel and the products from pieces: interpreted, lowered for CUDA, and on a card."""
+"""The fused kernel, interpreted and on a card; and what a fit lowers for CUDA."""
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +10,6 @@ from scipy.special import expit
 
 import jaxlogreg as jl
 from jaxlogreg.data import compiled
-from jaxlogreg.maths import pieces
 from jaxlogreg.maths.sums import Block
 from jaxlogreg.objective import budget, hessian
 from tests import oracle
@@ -91,7 +90,7 @@ def test_the_kernel_on_a_card(width, dtype):
 def test_the_kernel_lowers_for_cuda(width):
     from jaxlogreg.maths import kernel
 
-    card = AbstractMesh((), (), abstract_device=AbstractDevice(pieces.CARDS[0], None, "cuda"))
+    card = AbstractMesh((), (), abstract_device=AbstractDevice("NVIDIA H100", None, "cuda"))
     with jax.sharding.use_abstract_mesh(card):
         traced = jax.jit(kernel.loss_and_gradient).trace(*case(999, width, np.float32, True))
         assert "mosaic_gpu" in traced.lower(lowering_platforms=("cuda",)).as_text()
@@ -123,18 +122,3 @@ def test_a_fit_lowers_for_cuda_and_only_its_curvature_is_rough(entries, exact, m
     }
     assert {"_loss_and_gradient", "_logits"} < set(programs)
     assert rough == ({"_hessian"} if exact else {"_on_device", "_column_squares"})
-
-
-def test_products_from_pieces_keep_float32s_digits(entries, monkeypatch):
-    monkeypatch.setattr(pieces, "CARDS", "")
-    rng = np.random.default_rng(0)
-    X, coef = (rng.standard_normal((n, 256), np.float32) for n in (max(entries // 256, 2_100), 300))
-    values = rng.standard_normal((300, len(X)), np.float32)
-    assert pieces.pays(coef, X)
-    slope = jax.grad(lambda coef: (pieces.project(X, coef) * values).sum())(coef)
-    for found, expected in [
-        (jax.jit(pieces.project)(X, coef), coef.astype(float) @ X.T),
-        (jax.jit(pieces.back_project)(values, X), values.astype(float) @ X),
-        (slope, values.astype(float) @ X),
-    ]:
-        assert np.std(np.asarray(found) - expected) < 5e-6 * expected.std()
