@@ -1,8 +1,9 @@
-"""The result of a gradient check, as data, as a table and as a plot."""
+"""The result of a gradient check, as data and as a table."""
 
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
+from jaxlogreg.checker.plot import plot_taylor
 from jaxlogreg.checker.taylor import TaylorCurve
 
 if TYPE_CHECKING:
@@ -43,7 +44,7 @@ class GradientReport:
         obstacle: what made the check inconclusive: "noise", "kink" or "boundary".
         worst: the most wrong entry of a failure, or an entry that could not be settled.
         pattern: the slip that would explain a failure, if one does.
-        witnesses: what each of "autodiff", "differences" and "taylor" found, if it could stypical.
+        witnesses: what each of "autodiff", "differences" and "taylor" found, if it could speak.
         autodiff_wrong: whether the differences contradict `jax.grad(f)`.
         remarks: anything else that the reader should know.
         taylor: the curve that `plot` draws.
@@ -73,26 +74,4 @@ class GradientReport:
         if self.taylor is None or not self.taylor.remainders.any():
             why = self.reason if self.taylor is None else "the remainder is zero at every step"
             raise ValueError(f"there is no Taylor curve to plot: {why}")
-        if ax is None:
-            try:
-                from matplotlib import pyplot
-            except ImportError as error:
-                raise ImportError(
-                    "plotting needs matplotlib: pip install 'jaxlogreg[plot]'"
-                ) from error
-            _, ax = pyplot.subplots(layout="constrained")
-        shown = self.taylor.remainders > 0
-        steps, remainders = self.taylor.steps[shown], self.taylor.remainders[shown]
-        ax.loglog(steps, remainders, "o-", markersize=4, label="remainder", zorder=3)
-        ax.set_ylim(ax.get_ylim())
-        for order, style, meaning in ((1, ":", "wrong"), (2, "--", "right")):
-            guide = remainders[0] * (steps / steps[0]) ** order
-            ax.loglog(steps, guide, style, color="0.3", label=f"slope {order}: {meaning}")
-        floor = self.taylor.floor[shown]
-        ax.fill_between(steps, ax.get_ylim()[0], floor, color="0.9", label="noise and tolerance")
-        fitted = "" if self.taylor.order is None else f", slope {self.taylor.order:.2f}"
-        ax.set_title(f"Taylor test: {self.verdict}{fitted}")
-        ax.set_xlabel("step h, relative to the parameters")
-        ax.set_ylabel("|f(x + hv) - f(x) - h g·v|")
-        ax.legend()
-        return ax
+        return plot_taylor(self.taylor, self.verdict, ax)

@@ -9,8 +9,6 @@ from typing import Any
 from jaxlogreg.quoting import counted, listed, quoted
 from jaxlogreg.tables.dataset import Account
 
-_MOST = 8  # columns in one line
-
 
 def remarks(account: Account, fate: str) -> Iterator[str]:
     """`fate` is what became of the rows that lack a value."""
@@ -58,7 +56,7 @@ def _finite(value: Any) -> Any:
     return None if isinstance(value, float) and not isfinite(value) else value
 
 
-def _tally(counts: Mapping[str, int], most: int = _MOST) -> str:
+def _tally(counts: Mapping[str, int], most: int = 8) -> str:
     names = sorted(counts, key=lambda name: -counts[name])
     shown = ", ".join(f"{quoted(name)} ({counts[name]:,})" for name in names[:most])
     return shown + (f" and {len(names) - most:,} more" if len(names) > most else "")

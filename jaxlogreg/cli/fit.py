@@ -4,7 +4,7 @@ import sys
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import jaxlogreg as jl
 from jaxlogreg.cli.account import remarks
@@ -15,25 +15,26 @@ from jaxlogreg.cli.process import NOT_CONVERGED
 from jaxlogreg.cli.solving import arguments_for, in_flags, options_for
 from jaxlogreg.quoting import listed
 from jaxlogreg.tables.dataset import Dataset
+from jaxlogreg.tables.files import labels_file
 
 if TYPE_CHECKING:
     from jaxlogreg.fitting.model import Model
 
-# Standard errors cost rows x coefficients^2. They come unasked while that is near the fit's cost,
-# or under about a second.
-_FEW, _MOST, _WORK = 200, 2_000, 2e10
+# Standard errors cost rows x coefficients^2. They come unasked for few coefficients, where that is
+# near the fit's own cost, and for more while it is the work of about a second.
+_FEW_COEFFICIENTS, _MOST_COEFFICIENTS, _MOST_WORK = 200, 2_000, 2e10
 
 
 def run(
     paths: list[Path], columns: Columns, fitting: Fitting, results: Results, reading: Reading
 ) -> None:
     outputs = {"--output": results.output, "--checkpoint": fitting.checkpoint}
-    labels = columns.target if str(columns.target).lower().endswith(".npy") else None
+    labels = labels_file(paths, columns.target)
     check_outputs(outputs | {"--plot": results.plot}, [*paths, labels])
     check_model_path(results.output)
     options = options_for(fitting)
     with read_for_fit(paths, columns, reading, fitting.memory) as dataset:
-        from jaxlogreg.cli import report  # after the reading, so that bad files are told at once
+        from jaxlogreg.cli import report  # it loads JAX, for which a bad file need not wait
 
         terms = _terms(dataset)
         if not results.as_json:
@@ -62,12 +63,12 @@ def run(
         report.print_as_text(findings, every_term=results.every_term)
     sys.stdout.flush()
     for warning in warnings:
-        if model.separating_columns:
+        if model.separating_columns:  # the library knew them by number
             numbers, names = listed(numbered.separating_columns), listed(model.separating_columns)
             warning = warning.replace(f" {numbers})", f" {names})", 1)
         print(f"Warning: {warning}", file=sys.stderr)
     if results.plot:
-        _plot(model, path, results.plot)
+        save_picture(jl.plot_path(path) if path else jl.plot_convergence(model), results.plot)
     if fitting.tol != 0 and not converged:
         sys.exit(NOT_CONVERGED)
 
@@ -93,7 +94,8 @@ def _in_the_users_terms(model: "Model", dataset: Dataset, terms: list[str]) -> "
 
 def _wants_std_err(model: "Model", rows: int, results: Results) -> bool:
     size = model.coef.size
-    cheap = size <= _FEW or (size <= _MOST and rows * size**2 <= _WORK)
+    quick = size <= _MOST_COEFFICIENTS and rows * size**2 <= _MOST_WORK
+    cheap = size <= _FEW_COEFFICIENTS or quick
     wanted = (cheap or results.robust) if results.std_err is None else results.std_err
     return wanted and not (model.l2 or model.l1)
 
@@ -104,8 +106,3 @@ def _has_converged(model: "Model", fitting: Fitting) -> bool:
 
     tol = fitting.tol or (MINIBATCH_TOL if fitting.batch_size or fitting.solver == "sgd" else TOL)
     return model.status == "converged" or (model.status == "separated" and model.gap <= tol)
-
-
-def _plot(model: "Model", path: Any, file: Path) -> None:
-
-    save_picture(jl.plot_path(path) if path else jl.plot_convergence(model), file)

@@ -1,23 +1,24 @@
-"""Checks on the files that a command will write, made before any long work."""
+"""The files that a command writes. They are checked before any long work."""
 
 import os
 from collections.abc import Mapping, Sequence
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from jaxlogreg.quoting import quoted
+from jaxlogreg.checker.plot import load_pyplot
+from jaxlogreg.fitting.atomic import replacing
+from jaxlogreg.tables.source import quoted_path
 
 _DATA = {".csv", ".tsv", ".gz", ".parquet", ".npy", ".xlsx"}
 
 
-def check_outputs(outputs: Mapping[str, Path | None], inputs: Sequence[Path | str | None]) -> None:
-    """`outputs` are by option. None may be an input or another output, under any name."""
-    taken = {Path(path): "an input" for path in inputs if path}
+def check_outputs(outputs: Mapping[str, Path | None], inputs: Sequence[Path | None]) -> None:
+    """`outputs` maps options to files. No output may be an input or another output."""
+    taken = {path: "an input" for path in inputs if path}
     for option, path in outputs.items():
         if path is None:
             continue
-        start = f"{option} {quoted(path, 200)}"
+        start = f"{option} {quoted_path(path)}"
         for other, role in taken.items():
             if _is_same(path, other):
                 raise ValueError(
@@ -38,29 +39,21 @@ def check_model_path(path: Path | None) -> None:
     """`fit -o *.csv` must not turn the first of the user's files into a model."""
     if path and path.suffix.lower() in _DATA and path.is_file():
         raise ValueError(
-            f"--output {quoted(path, 200)} looks like a file of data, and a model would replace "
+            f"--output {quoted_path(path)} looks like a file of data, and a model would replace "
             "it. Name another file."
         )
 
 
 def save_picture(figure: Any, path: Path) -> None:
-    from matplotlib import pyplot
-
-    from jaxlogreg.fitting.atomic import replacing
-
     with replacing(path) as temporary:
         figure.savefig(temporary, dpi=150)
-    pyplot.close(figure)
+    load_pyplot().close(figure)
 
 
 def _check_picture(path: Path) -> None:
     if path.suffix.lower() not in (".png", ".svg", ".pdf"):
-        raise ValueError(f"--plot takes a .png, .svg or .pdf file, not {quoted(path, 200)}.")
-    if not find_spec("matplotlib"):
-        raise ImportError("--plot needs matplotlib: pip install 'jaxlogreg[plot]'")
-    import matplotlib
-
-    matplotlib.use("agg")
+        raise ValueError(f"--plot takes a .png, .svg or .pdf file, not {quoted_path(path)}.")
+    load_pyplot().switch_backend("agg")
 
 
 def _is_same(one: Path, other: Path) -> bool:

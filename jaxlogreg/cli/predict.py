@@ -18,11 +18,10 @@ from jaxlogreg.fitting.atomic import replacing
 from jaxlogreg.fitting.display import printable
 from jaxlogreg.fitting.logits import decisions, probabilities
 from jaxlogreg.fitting.model import Model
-from jaxlogreg.quoting import quoted
 from jaxlogreg.tables.binding import label_texts
 from jaxlogreg.tables.delimited import COMPRESSIONS
 from jaxlogreg.tables.matching import Matched
-from jaxlogreg.tables.source import CHUNK_CELLS, Texts
+from jaxlogreg.tables.source import CHUNK_CELLS, Texts, quoted_path
 from jaxlogreg.tables.writing import CsvWriter
 
 
@@ -38,7 +37,7 @@ def run(
 ) -> None:
     check_outputs({"--output": output}, [path, *paths])
     if output and output.suffix.lower() in (".parquet", ".npy", ".xlsx", ".json"):
-        raise ValueError(f"Predictions are written as CSV, which {quoted(output, 200)} is not.")
+        raise ValueError(f"Predictions are written as CSV, which {quoted_path(output)} is not.")
     model, rows = read_for_model(path, paths, columns, reading, keep=keep)
     labels = label_texts(model.classes)
     names = [*rows.kept_names, "prediction", *(f"probability_{label}" for label in labels)]

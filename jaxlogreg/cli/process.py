@@ -11,9 +11,13 @@ from typing import Any, NoReturn
 
 from typer.core import TyperGroup
 
+from jaxlogreg.fitting.display import printable
+
 CHECK_FAILED, BAD_INPUT, NOT_CONVERGED = 1, 2, 3
 _BY_SIGNAL = 128
 _BROKEN_PIPE = _BY_SIGNAL + 13
+# More than the imports make: collecting among them takes a tenth of a small fit, and frees nothing.
+_OBJECTS_PER_COLLECTION = 500_000
 
 
 class Commands(TyperGroup):
@@ -25,8 +29,7 @@ class Commands(TyperGroup):
         except Exception as error:
             if (message := _message(error)) is None:
                 raise
-            message = "".join(c if c.isprintable() else repr(c)[1:-1] for c in message)
-            print(f"Error: {message}", file=sys.stderr)
+            print(f"Error: {printable(message)}", file=sys.stderr)
             sys.exit(BAD_INPUT)
 
     def invoke(self, ctx: Any) -> Any:
@@ -41,14 +44,14 @@ class Commands(TyperGroup):
 
 def run_and_exit(app: Callable[..., Any]) -> None:
     """Run as a process of its own, whose global settings are ours to choose."""
-    gc.set_threshold(200_000)  # collections during imports take a tenth of a small fit
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(_BY_SIGNAL + number))
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="jaxlogreg")
     except SystemExit as end:
-        # Every file is closed by now, and unloading JAX would take another tenth.
+        # Every file is closed by now, and unloading JAX would take a tenth of a small fit.
         with suppress(OSError):
             sys.stdout.flush()
         sys.stderr.flush()

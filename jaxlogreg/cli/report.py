@@ -11,7 +11,7 @@ from jaxlogreg.maths.sums import Params
 from jaxlogreg.quoting import counted, listed, quoted
 from jaxlogreg.tables.dataset import Account, Dataset
 
-_WHOLE, _CUT = 60, 40  # a table of more rows than the first is cut to the second
+_WHOLE, _CUT = 60, 40  # a table of over _WHOLE rows is cut to _CUT
 
 
 class Findings(NamedTuple):

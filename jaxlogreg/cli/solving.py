@@ -16,6 +16,7 @@ from jaxlogreg.tables.dataset import Dataset
 
 _OPTAX_RATE = 0.01
 _NOT_WITH_CV = ("solver", "learning_rate", "batch_size", "precondition", "checkpoint")
+# One of the library's keywords, perhaps with a value, that is not part of a name or a path.
 _KEYWORD = re.compile(
     r"(?<![\w'/.-])(l[12]|l1_ratio|tol|max_iter|learning_rate|batch_size|solver(?==))"
     r"""(?:="?([\w.+-]*\w)"?|(?![\w'/]))"""
@@ -36,8 +37,6 @@ def options_for(fitting: Fitting) -> dict[str, Any]:
         for name in _NOT_WITH_CV:
             if getattr(fitting, name) != getattr(Fitting, name):
                 raise ValueError(f"--cv cannot be used with {_flag(name)}.")
-        if len(l2) == 1 < len(l1) or len(l1) == 1 < len(l2):
-            l2, l1 = (each * max(len(l2), len(l1)) if len(each) == 1 else each for each in (l2, l1))
         penalties = {"l2": l2 or None, "l1": l1 or None, "l1_ratio": fitting.l1_ratio}
         return options | penalties | {"folds": fitting.cv}
     if len(l2) > 1 or len(l1) > 1 or fitting.l1_ratio is not None:

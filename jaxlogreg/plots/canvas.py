@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxlogreg.checker.plot import load_pyplot
 from jaxlogreg.fitting.display import printable
 
 _PANEL = 5.2, 4.0  # inches
@@ -17,12 +18,9 @@ def panels(given: Any, count: int) -> list[Any]:
         if len(axes := list(np.ravel(given))) != count:
             raise ValueError(f"This plot needs {count} axes, not {len(axes)}.")
         return axes
-    try:
-        from matplotlib import pyplot
-    except ImportError:
-        raise ImportError('Plots need matplotlib: pip install "jaxlogreg[plot]".') from None
     size = _PANEL[0] * count, _PANEL[1]
-    return list(pyplot.subplots(1, count, figsize=size, layout="constrained", squeeze=False)[1][0])
+    _, grid = load_pyplot().subplots(1, count, figsize=size, layout="constrained", squeeze=False)
+    return list(grid[0])
 
 
 def write(text: Any, words: Any) -> None:

@@ -9,9 +9,17 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from jaxlogreg.quoting import counted, quoted
+from jaxlogreg.quoting import counted
 from jaxlogreg.tables.arrow import ArrowChunk, read_ahead
-from jaxlogreg.tables.source import CHUNK_CELLS, Chunk, Dialect, Table, Texts, unreadable
+from jaxlogreg.tables.source import (
+    CHUNK_CELLS,
+    Chunk,
+    Dialect,
+    Table,
+    Texts,
+    quoted_path,
+    unreadable,
+)
 
 _MIN_ROWS = 256
 
@@ -57,7 +65,7 @@ class ArrayTable(Table):
         rows, width = self._matrix.shape
         if self._labels is not None and self._labels.shape != (rows, 1):
             raise ValueError(
-                f"{quoted(path, 200)} has {counted(rows, 'row')}, so {quoted(labels, 200)} must "
+                f"{quoted_path(path)} has {counted(rows, 'row')}, so {quoted_path(labels)} must "
                 f"hold as many labels, but its shape is {self._labels.shape}."
             )
         super().__init__(path, dialect, None, width + (labels is not None))
@@ -103,7 +111,7 @@ def _mapped(path: Path) -> np.ndarray:
         raise unreadable(path, error) from None
     if array.ndim not in (1, 2) or array.dtype.kind not in "biufSU":
         raise ValueError(
-            f"{quoted(path, 200)} must hold a matrix of real numbers or text, not an array of "
+            f"{quoted_path(path)} must hold a matrix of real numbers or text, not an array of "
             f"{array.dtype} with shape {array.shape}."
         )
     return array[:, None] if array.ndim == 1 else array

@@ -4,11 +4,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from jaxlogreg.quoting import counted, quoted
+from jaxlogreg.quoting import counted
 from jaxlogreg.tables.encoding import Encoding, name_of
 from jaxlogreg.tables.levels import Category
 from jaxlogreg.tables.names import Names
-from jaxlogreg.tables.source import Table
+from jaxlogreg.tables.source import Table, quoted_path
 from jaxlogreg.tables.target import Target
 
 
@@ -90,7 +90,7 @@ def _by_position(table: Table, encoding: Encoding) -> Names:
         names.remove(encoding.target.labels.name)
     if len(table.names) != len(names):
         raise ValueError(
-            f"{quoted(table.path, 200)} has {counted(len(table.names), 'column')}. The model's "
+            f"{quoted_path(table.path)} has {counted(len(table.names), 'column')}. The model's "
             f"go by position, so it needs {len(names)}, or {len(names) - 1} without the target."
         )
     return Names(table, names)
@@ -103,7 +103,7 @@ def _by_order(table: Table, wanted: list[str], aside: set[int], kept: list[int])
         rest = [j for j in rest if j not in kept]
     if len(rest) != len(wanted):
         raise ValueError(
-            f"{quoted(table.path, 200)} has {counted(len(rest), 'column')}, and the model has "
+            f"{quoted_path(table.path)} has {counted(len(rest), 'column')}, and the model has "
             f"{len(wanted)}, with no names. Set any others aside with --target or --ignore."
         )
     names = dict(zip(rest, wanted, strict=True))

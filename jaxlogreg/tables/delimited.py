@@ -16,7 +16,7 @@ import pyarrow.csv
 from jaxlogreg.quoting import counted, quoted
 from jaxlogreg.tables.arrow import ArrowChunk, holds, read_ahead
 from jaxlogreg.tables.layout import Row, find_layout, is_blank, split
-from jaxlogreg.tables.source import Chunk, Dialect, Table, unreadable
+from jaxlogreg.tables.source import Chunk, Dialect, Table, quoted_path, unreadable
 
 COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 BLOCK_BYTES = 2**22  # Arrow reads up to 32 blocks ahead
@@ -38,7 +38,7 @@ def open_text(path: Path, encoding: str) -> Iterator[TextIO]:
             yield file
     except UnicodeError as error:
         raise ValueError(
-            f"{quoted(path, 200)} is not {encoding} text ({getattr(error, 'reason', error)}). Name "
+            f"{quoted_path(path)} is not {encoding} text ({getattr(error, 'reason', error)}). Name "
             "its encoding, as in --encoding cp1252 or --encoding utf-16, or save it as UTF-8."
         ) from None
     except OSError as error:
@@ -54,7 +54,7 @@ def head_of(path: Path, encoding: str) -> list[str]:
                 break
             if len(line) == _MAX_LINE:
                 raise ValueError(
-                    f"{quoted(path, 200)} has a line of over {_MAX_LINE:,} characters."
+                    f"{quoted_path(path)} has a line of over {_MAX_LINE:,} characters."
                 )
             lines.append(line)
             size += len(line)
@@ -66,7 +66,7 @@ class TextTable(Table):
         try:
             self._layout = layout = find_layout(head, dialect, names)
         except ValueError as error:
-            raise ValueError(f"{quoted(path, 200)}: {error}") from None
+            raise ValueError(f"{quoted_path(path)}: {error}") from None
         super().__init__(path, dialect, layout.header, layout.width)
         self.mark, self.skipped, self._encoding = layout.mark, layout.skipped, dialect.encoding
         self._block = max(BLOCK_BYTES, min(_BLOCK_ROWS * max(map(len, head)), _MAX_BLOCK_BYTES))
@@ -145,7 +145,7 @@ class TextTable(Table):
                 if any("\n" in cell for cell in row):
                     self._check_quotes()
                 raise ValueError(
-                    f"{quoted(self.path, 200)}, row {number} has {counted(len(row), 'cell')} where "
+                    f"{quoted_path(self.path)}, row {number} has {counted(len(row), 'cell')} where "
                     f"the others have {self._layout.width}: "
                     f"{quoted(self._layout.delimiter.join(row))}."
                 ) from None
@@ -163,6 +163,6 @@ class TextTable(Table):
                 except csv.Error:
                     if reader.line_num > line + 1:
                         raise ValueError(
-                            f"{quoted(self.path, 200)}, row {number} opens a quote that is not "
+                            f"{quoted_path(self.path)}, row {number} opens a quote that is not "
                             "closed."
                         ) from None

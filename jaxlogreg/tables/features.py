@@ -15,7 +15,7 @@ from jaxlogreg.tables.roles import Roles
 from jaxlogreg.tables.source import Chunk, Table
 from jaxlogreg.tables.spelling import is_numeral
 
-# A category within the limit on levels repeats itself more than this within these many rows.
+# Text that is this distinct after so many rows would go on to pass the limit on levels.
 _EARLY_ROWS, _EARLY_DISTINCT = 100_000, 0.995
 _IDENTIFIER = "nearly all values differ"
 

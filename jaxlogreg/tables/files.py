@@ -4,10 +4,9 @@ import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from jaxlogreg.quoting import quoted
 from jaxlogreg.tables.binary import ArrayTable, ParquetTable
 from jaxlogreg.tables.delimited import TextTable, head_of
-from jaxlogreg.tables.source import Dialect, Table
+from jaxlogreg.tables.source import Dialect, Table, quoted_path
 
 _SIGNATURES = {b"PAR1": "parquet", b"\x93NUMPY": "npy"}
 _FOREIGN = {
@@ -22,17 +21,17 @@ def format_of(path: Path, dialect: Dialect) -> str:
     """One of "csv", "libsvm", "parquet" and "npy", by the file's content."""
     if path.exists() and not path.is_file():
         kind = "a folder; name the files in it" if path.is_dir() else "a pipe; save it to a file"
-        raise ValueError(f"{quoted(path, 200)} is {kind}.")
+        raise ValueError(f"{quoted_path(path)} is {kind}.")
     with path.open("rb") as file:
         start = file.read(8)
     if not start:
-        raise ValueError(f"{quoted(path, 200)} is empty.")
+        raise ValueError(f"{quoted_path(path)} is empty.")
     if dialect.format:
         return dialect.format
     for signature, name in (_SIGNATURES | _FOREIGN).items():
         if start.startswith(signature):
             if signature in _FOREIGN:
-                raise ValueError(f"{quoted(path, 200)} is {name}. Save the table as CSV.")
+                raise ValueError(f"{quoted_path(path)} is {name}. Save the table as CSV.")
             return name
     lines = [line.strip() for line in head_of(path, dialect.encoding)[:50]]
     rows = [line for line in lines if len(line.split(maxsplit=1)) > 1 and line[0] != "#"]
@@ -57,10 +56,10 @@ def open_table(
     if kind == "npy":
         return ArrayTable(path, dialect, labels)
     if labels is not None:
-        raise ValueError(f"A file of labels goes with a .npy matrix, not {quoted(path, 200)}.")
+        raise ValueError(f"A file of labels goes with a .npy matrix, not {quoted_path(path)}.")
     if kind == "libsvm":
         raise ValueError(
-            f"{quoted(path, 200)} is in LIBSVM format, where a table of columns is expected."
+            f"{quoted_path(path)} is in LIBSVM format, where a table of columns is expected."
         )
     if kind == "csv":
         return TextTable(path, dialect, head_of(path, dialect.encoding), names)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxlogreg.quoting import quoted
-from jaxlogreg.tables.source import Chunk, Table
+from jaxlogreg.tables.source import Chunk, Table, quoted_path
 from jaxlogreg.tables.spelling import Spelling, code, tidy
 
 MAX_LEVELS = 2_000_000
@@ -57,7 +57,7 @@ class Vocabulary:
         found = [numbers.setdefault(text, len(numbers)) for text in texts.spellings]
         if len(numbers) > MAX_LEVELS:
             raise ValueError(
-                f"{quoted(chunk.table.path, 200)}: column {quoted(self.name)} has over "
+                f"{quoted_path(chunk.table.path)}: column {quoted(self.name)} has over "
                 f"{MAX_LEVELS:,} levels, which is the limit. Leave it out with --ignore."
             )
         if new := [k for k, number in enumerate(found) if number >= known]:

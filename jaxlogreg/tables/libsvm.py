@@ -15,7 +15,7 @@ from jaxlogreg.tables.delimited import BLOCK_BYTES, open_text
 from jaxlogreg.tables.encoding import Encoding, runs_of
 from jaxlogreg.tables.files import format_of
 from jaxlogreg.tables.levels import Vocabulary
-from jaxlogreg.tables.source import Chunk, Dialect, Table
+from jaxlogreg.tables.source import Chunk, Dialect, Table, quoted_path
 from jaxlogreg.tables.spool import Piece, Spool
 from jaxlogreg.tables.target import check_so_far, find_target
 
@@ -29,7 +29,7 @@ class LibsvmTable(Table):
 
     def __init__(self, path: Path, dialect: Dialect) -> None:
         if format_of(path, dialect) != "libsvm":
-            raise ValueError(f"{quoted(path, 200)} is not in LIBSVM format, which is expected.")
+            raise ValueError(f"{quoted_path(path)} is not in LIBSVM format, which is expected.")
         super().__init__(path, dialect, ["label"], 1)
         self._encoding = dialect.encoding
 
@@ -68,7 +68,7 @@ class LibsvmTable(Table):
             self._parse(lines[:half], first)
             self._parse(lines[half:], first + half)
         raise ValueError(
-            f"{quoted(self.path, 200)}, row {first}: {cause:.200}, in {quoted(lines[0].strip())}."
+            f"{quoted_path(self.path)}, row {first}: {cause:.200}, in {quoted(lines[0].strip())}."
         )
 
 
@@ -126,7 +126,7 @@ def read_dataset(
             progress(account.rows_read)
     account.require_rows(paths)
     if not len(seen):
-        raise ValueError(f"{quoted(paths[0], 200)} holds labels only.")
+        raise ValueError(f"{quoted_path(paths[0])} holds labels only.")
     target, classes, class_of = find_target(
         labels, dialect.spelling, request.positive, request.any_label
     )

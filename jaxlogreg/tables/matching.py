@@ -17,7 +17,7 @@ from jaxlogreg.tables.files import labels_file, open_table
 from jaxlogreg.tables.levels import Category
 from jaxlogreg.tables.libsvm import LibsvmTable, complete_rows, select
 from jaxlogreg.tables.numbers import read_extras, read_numbers
-from jaxlogreg.tables.source import Chunk, Dialect, Texts
+from jaxlogreg.tables.source import Chunk, Dialect, Texts, quoted_path
 from jaxlogreg.tables.spelling import tidy
 
 _UNSEEN_NAMED = 1_000  # for each column; the rest are only counted
@@ -98,7 +98,7 @@ class Matcher:
                 X = X if usable.all() else X[usable]
                 X, unseen = select(X.data, X.indices, X.indptr, wanted)
                 if self._choices.guessed and wanted[0] == 1 and 0 in unseen:
-                    raise ValueError(f"{quoted(table.path, 200)} has index 0: add --zero-based.")
+                    raise ValueError(f"{quoted_path(table.path)} has index 0: add --zero-based.")
                 indices, counts = np.unique(unseen, return_counts=True)
                 self._count_unseen("index", dict(zip(map(str, indices), counts, strict=True)))
                 yield Matched(usable, X, y, {}, [])

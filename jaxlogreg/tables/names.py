@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 
 from jaxlogreg.quoting import listed, quoted
-from jaxlogreg.tables.source import Table
+from jaxlogreg.tables.source import Table, quoted_path
 from jaxlogreg.tables.spelling import plain
 
 
@@ -25,7 +25,7 @@ class Names:
         found = self._exact.get(name) or self._loose.get(plain(name).casefold())
         if found and len(found) > 1:
             raise ValueError(
-                f"{quoted(self._table.path, 200)} has several columns named {quoted(name)}, at "
+                f"{quoted_path(self._table.path)} has several columns named {quoted(name)}, at "
                 f"positions {listed([j + 1 for j in found])}. Rename them."
             )
         return found[0] if found else None
@@ -63,13 +63,13 @@ class Names:
         last = int(positions[2] or first)
         if not 1 <= first <= last <= width:
             raise ValueError(
-                f"{quoted(self._table.path, 200)} has no column {choice}: positions run from 1 to "
+                f"{quoted_path(self._table.path)} has no column {choice}: positions run from 1 to "
                 f"{width}, and -1 is the last."
             )
         return range(first - 1, last)
 
     def _lacking(self, absent: list[str]) -> ValueError:
-        start = f"{quoted(self._table.path, 200)} has no column {listed(absent)}."
+        start = f"{quoted_path(self._table.path)} has no column {listed(absent)}."
         if not self._table.has_header:
             return ValueError(
                 f"{start} It seems to have no header, so its columns go by position, from 1 to "

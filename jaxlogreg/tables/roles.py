@@ -5,7 +5,7 @@ from typing import NamedTuple
 from jaxlogreg.quoting import listed, quoted
 from jaxlogreg.tables.dataset import Request
 from jaxlogreg.tables.names import Names
-from jaxlogreg.tables.source import Table
+from jaxlogreg.tables.source import Table, quoted_path
 
 
 class Roles(NamedTuple):
@@ -57,8 +57,8 @@ def positions_in(table: Table, first: Table, wanted: list[int]) -> dict[int, int
         return dict(zip(wanted, found, strict=True))
     if len(table.names) != len(first.names):
         raise ValueError(
-            f"{quoted(table.path, 200)} has {len(table.names)} columns and "
-            f"{quoted(first.path, 200)} has {len(first.names)}. Without headers they must agree."
+            f"{quoted_path(table.path)} has {len(table.names)} columns and "
+            f"{quoted_path(first.path)} has {len(first.names)}. Without headers they must agree."
         )
     return {j: j for j in wanted}
 

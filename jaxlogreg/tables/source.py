@@ -46,7 +46,7 @@ class Table(ABC):
     def __init__(self, path: Path, dialect: Dialect, header: Sequence[str] | None, width: int):
         if width > MAX_COLUMNS:
             raise ValueError(
-                f"{quoted(path)} has {width:,} columns, and the limit is {MAX_COLUMNS:,}. "
+                f"{quoted_path(path)} has {width:,} columns, and the limit is {MAX_COLUMNS:,}. "
                 "The LIBSVM format takes wider data."
             )
         self.path, self.spelling, self.has_header = path, dialect.spelling, header is not None
@@ -64,7 +64,7 @@ class Table(ABC):
     def cell(self, row: int, column: int) -> str:
         """The start of a message about one cell."""
         return (
-            f"{quoted(self.path, 200)}, row {self.row_number(row)}, "
+            f"{quoted_path(self.path)}, row {self.row_number(row)}, "
             f"column {quoted(self.names[column])}"
         )
 
@@ -90,5 +90,10 @@ class Chunk(ABC):
         return self.table.cell(self.start + row, column)
 
 
+def quoted_path(path: Path | None) -> str:
+    """For a message. A path gets more room than a value, since its end matters most."""
+    return quoted(path, 200)
+
+
 def unreadable(path: Path, error: Exception) -> ValueError:
-    return ValueError(f"{quoted(path, 200)} cannot be read, and may be damaged: {error!s:.300}")
+    return ValueError(f"{quoted_path(path)} cannot be read, and may be damaged: {error!s:.300}")

@@ -1,5 +1,6 @@
 import os
 import re
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -169,6 +170,17 @@ def test_check(run, monkeypatch):
     right = jl.gradient
     monkeypatch.setattr(jl, "gradient", lambda at, l2, **data: right(at, l2=2 * l2, **data))
     assert "Gradient: FAIL" in run("check people.csv --target sick", code=1).stdout
+
+
+def test_a_single_penalty_goes_with_each_of_a_list(run):
+    tried = run(f"{FIT} --json --cv 2 --l2 0.1 --l1 0.01,0.02")["cv"]
+    assert (tried["l2"], tried["l1"]) == ([0.1, 0.1], [0.01, 0.02])
+
+
+def test_a_plot_without_matplotlib_is_refused_before_the_fit(run, monkeypatch):
+    monkeypatch.setitem(sys.modules, "matplotlib", None)
+    result = run(f"{FIT} --plot fit.png", code=2)
+    assert ("jaxlogreg[plot]" in result.stderr, result.stdout) == (True, "")
 
 
 def test_version(run):
