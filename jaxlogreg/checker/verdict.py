@@ -193,7 +193,7 @@ class Judgement:
 
     @cached_property
     def _autodiff_trusted(self) -> bool:
-        """Whether `jax.grad` may stypical for entries that noise hides from the differences.
+        """Whether `jax.grad` may speak for entries that noise hides from the differences.
 
         A custom rule is a hand gradient itself. JAX's own functions use `stop_gradient`, so that
         is accepted once the differences confirm the steepest line.

@@ -1,8 +1,8 @@
 """Whether a later pass over a stream holds the rows of the first.
 
-A checksum adds a third to a pass over chunks in memory. So a long stream that keeps its order has
-each chunk's length checked on every pass, and its content on every third. A change that matters
-shows in the gradient, and so prolongs the fit until it is found.
+A checksum costs more than a gradient. So a long stream that keeps its order has each chunk's length
+checked on every pass, and its content on every third. A change that matters shows in the gradient,
+and so prolongs the fit until it is found.
 """
 
 from array import array
@@ -12,9 +12,8 @@ import numpy as np
 from jaxlogreg.data.checksum import MODULUS
 
 _TURNS = 3  # few fits have fewer passes after the first
-_ALWAYS_ENTRIES = (
-    2**23
-)  # at the start of a stream: all of a short one, and any new order, show here
+# The start of a stream is always checked: that is all of a short one, and shows any new order.
+_ALWAYS_ENTRIES = 2**23
 
 
 class Ledger:
@@ -30,6 +29,8 @@ class Ledger:
 
 
 class Audit(Ledger):
+    """A later pass, as it compares with the first."""
+
     def __init__(self, first: Ledger, turn: int | None) -> None:
         """`turn` counts the passes; with None every chunk is checked."""
         super().__init__()

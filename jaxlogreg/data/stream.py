@@ -24,6 +24,8 @@ from jaxlogreg.data.survey import Survey
 from jaxlogreg.maths.arrays import Array
 from jaxlogreg.maths.sums import Block
 
+_SLACK = 1.5  # times the size wanted may gather in a draw before the losers are dropped
+
 
 class Chunks(Protocol):
     fixed: bool  # whether these are slices of one array, which need no watching for changes
@@ -78,6 +80,7 @@ class StreamRows(Rows):
         parts: list[tuple[Block, Array, Array]] = []  # rows, their scores, and their tickets
 
         def survivors() -> tuple[Block, Array, Array]:
+            """The rows held so far that still win, now that the lottery's bars have risen."""
             blocks, *rest = zip(*parts, strict=True)
             scores, tickets = (np.concatenate(each, axis=-1) for each in rest)
             winners, ends = lottery.winners(scores, tickets), np.cumsum([len(b.y) for b in blocks])
@@ -95,7 +98,7 @@ class StreamRows(Rows):
                 winners = lottery.winners(scores, tickets)
                 taken = self._layout.conform(rows.take(winners))
                 parts.append((taken, scores[:, winners], tickets[winners]))
-                if (held := held + len(winners)) > 1.5 * sum(sizes):
+                if (held := held + len(winners)) > _SLACK * sum(sizes):
                     parts[:] = [survivors()]
                     held = len(parts[0][2])
         if not finite:

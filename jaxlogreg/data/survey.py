@@ -25,31 +25,35 @@ class Survey:
         self._devices = devices
 
     def take_in(self, chunks: Iterable[tuple[Block, Array, int]]) -> bool:
-        """The first pass. With each chunk come a uint32 for each class so far, and the size of
-        sample wanted. It is void, and returns False, if a chunk was overwritten while in use.
+        """The first pass. Returns False if it is void: a chunk was overwritten while in use.
+
+        Each chunk comes with the checksum's keys for the classes so far, and the size of sample
+        that is wanted by then.
         """
-        watch, sound = overlap.ReuseWatch(), True
+        watch, intact = overlap.ReuseWatch(), True
 
         def task(part: Block, keys: Array) -> tuple[int, int]:
             return len(part.y), chunk_checksum(part, keys) if len(keys) else 0
 
         def tasks() -> Iterator[tuple[list[overlap.Task], int]]:
-            nonlocal sound
-            most = 0
+            nonlocal intact
+            in_use = 0  # how many earlier chunks may still be worked on
             for number, (block, keys, size) in enumerate(chunks):
                 self.reuses_buffers = self.reuses_buffers or watch.sees_again(block)
-                if not (sound := not (most and self.reuses_buffers)):
+                if in_use and self.reuses_buffers:
+                    intact = False
                     return
                 # Nothing overlaps until a ring of buffers would have come round.
-                most = self.depth(block) if number >= overlap.depth(block) else 0
-                yield [partial(task, part, keys) for part in self.parts(block, Cost())], most
+                in_use = self.depth(block) if number >= overlap.depth(block) else 0
+                yield [partial(task, part, keys) for part in self.parts(block, Cost())], in_use
                 if len(block.y) and len(keys):
                     rows = where_it_lies(block, len(keys))
                     threads.alone(partial(self.reservoir.offer, rows, size))
 
         for results in overlap.overlapped(tasks()):
-            self.ledger.add(*map(sum, zip((0, 0), *results, strict=True)))
-        return sound
+            parts = list(results)
+            self.ledger.add(sum(rows for rows, _ in parts), sum(found for _, found in parts))
+        return intact
 
     def depth(self, block: Block) -> int:
         """How many chunks may be in use while another is read."""
@@ -61,7 +65,8 @@ class Survey:
             return []
         if not self._stays(block):
             return [block]
-        return host_rows(block, 2).blocks(cost, -(-threads.workers() // (self.depth(block) + 1)))
+        threads_per_chunk = -(-threads.workers() // (self.depth(block) + 1))
+        return host_rows(block, 2).blocks(cost, threads_per_chunk)
 
     def placed(self, block: Block, classes: int) -> ResidentRows:
         if self._stays(block):

@@ -37,14 +37,14 @@ class Slices(Batches):
     def __init__(self, X: Array, y: Any = None, weight: Any = None, offset: Any = None) -> None:
         super().__init__(self._in_order)
         require_same_index(y=y, sample_weight=weight, offset=offset)
-        named = {"y": y, "sample_weight": weight, "offset": offset}
-        self._arrays = [np.asarray(X)] + [
-            None
-            if values is None
-            else per_row(name, values, (len(X), *np.shape(values)[1:2] * (name == "offset")))
-            for name, values in named.items()
+        n = len(X)
+        self._arrays = [
+            np.asarray(X),
+            per_row("y", y, (n,)) if y is not None else None,
+            per_row("sample_weight", weight, (n,)) if weight is not None else None,
+            per_row("offset", offset, (n, *np.shape(offset)[1:2])) if offset is not None else None,
         ]
-        self._n, self._row_bytes = len(X), X[0].nbytes
+        self._n, self._row_bytes = n, X[0].nbytes
         # So large that one slice keeps all threads busy, and two are all that is ever in use.
         with threads.own_threads():
             size = max(SLICE_BYTES, threads.workers() * overlap.BYTES_PER_WORKER)

@@ -74,8 +74,8 @@ def survey_stream(batches: Batches, devices: Any, *, reuses_buffers: bool = Fals
             yield block._replace(y=part.renumbered(y, classes)), keys, _sample_size(census)
 
     with own_threads():
-        sound = survey.take_in(encoded())
-    if not sound:
+        intact = survey.take_in(encoded())
+    if not intact:
         return survey_stream(batches, devices, reuses_buffers=True)
     return Surveyed(batches, survey, census)
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from jaxlogreg.data.threads import own_threads
-from jaxlogreg.fitting.features import Names, listed, naming, read_features
+from jaxlogreg.fitting.features import Names, naming, read_features
 from jaxlogreg.fitting.inference import Estimate, estimate
 from jaxlogreg.fitting.inputs import require_number
 from jaxlogreg.fitting.model import Model
@@ -16,6 +16,7 @@ from jaxlogreg.fitting.source import read_source
 from jaxlogreg.fitting.summary import Summary
 from jaxlogreg.objective.information import Exact
 from jaxlogreg.objective.objective import Point
+from jaxlogreg.quoting import listed
 
 MOST_TERMS = 12_000  # five float64 matrices of this side take 6 GB
 _SAME_LOSS = 1e-4  # relative; the fit's own value may come from float32 arithmetic
@@ -52,7 +53,8 @@ def summarise(
     covariance = found.covariance
     if covariance is not None:
         covariance = np.where(np.outer(valid & fitted, valid & fitted), covariance, nan)
-    likelihood = nan if reweighted else total  # weighted classes give no likelihood
+    observations = float((model.class_totals / model.class_weights).sum()) if reweighted else total
+    to_sum = nan if reweighted else total  # from a mean loss; weighted classes give no likelihood
     return Summary(
         names=model.feature_names or tuple(f"x{j}" for j in range(rows.width)),
         classes=model.classes,
@@ -62,11 +64,9 @@ def summarise(
         marks=np.select([found.separating, found.collinear], ["separating", "collinear"], ""),
         robust=bool(robust or reweighted),
         level=float(level),
-        observations=float((model.class_totals / model.class_weights).sum())
-        if reweighted
-        else total,
-        log_likelihood=-found.loss * likelihood,
-        null_deviance=2 * null_loss * likelihood,
+        observations=observations,
+        log_likelihood=-found.loss * to_sum,
+        null_deviance=2 * null_loss * to_sum,
         parameters=None if covariance is None or found.separating.any() else found.rank,
         notes=tuple(_notes(model, found)),
     )

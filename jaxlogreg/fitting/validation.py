@@ -88,9 +88,10 @@ def validate(
 ) -> tuple[Path, Table]:
     """With `summed`, a penalty stands against the summed loss, so fewer rows feel it more."""
     rows, tables = problem.rows, []
-    together = _FACTOR_BYTES // (16 * len(grid.l2) * prod(theta_shape(rows)) ** 2)
-    shares = together > 0 and options["tol"] != 0 and budget.affords_hessian(rows, penalised=True)
-    groups = in_groups(problem, splits, int(np.clip(together, 1, _MOST_FOLDS)))
+    folds_at_once = _FACTOR_BYTES // (16 * len(grid.l2) * prod(theta_shape(rows)) ** 2)
+    affordable = folds_at_once > 0 and budget.affords_hessian(rows, penalised=True)
+    together = affordable and options["tol"] != 0
+    groups = in_groups(problem, splits, int(np.clip(folds_at_once, 1, _MOST_FOLDS)))
     if (first := next(groups, None)) is None:  # bad folds are best found before the long work
         raise ValueError("There are no folds. A generator of splits can be used only once.")
     path = Path(tuple(model for _, model in sorted(fits_along(problem, grid, options))))
@@ -100,8 +101,8 @@ def validate(
         for folds in chain([first], groups):
             totals = np.array([each.class_totals.sum() for each in folds.training])
             scales = objective.total_weight / totals if summed else np.ones(len(totals))
-            solver = _Folds(problem, objective, folds, path, scales, options)
-            tables.append(solver.solve(rng, shares=shares))
+            fits = _FoldFits(problem, objective, folds, path, scales, options)
+            tables.append(fits.solve(rng, together=together))
     table = Table(*map(np.concatenate, zip(*tables, strict=True)))
     if options["tol"] != 0 and not table.settled.all():
         weakest = path[np.argmin(table.settled.sum(0))]
@@ -115,8 +116,8 @@ def validate(
     return Path(path.models, table.losses.mean(0), table.losses), table
 
 
-class _Folds:
-    """Fills in the table of a group of folds."""
+class _FoldFits:
+    """Fills in the table of a group of folds. Each fold's penalties are multiplied by its scale."""
 
     def __init__(
         self,
@@ -138,12 +139,14 @@ class _Folds:
             np.zeros(shape, bool),
         )
 
-    def solve(self, rng: np.random.Generator, *, shares: bool) -> Table:
+    def solve(self, rng: np.random.Generator, *, together: bool) -> Table:
+        """With `together`, the penalised fits of all these folds share each read of X."""
         table, grid, objective = self._table, self._grid, self._objective
         order = grid.strongest_first()
+        # Fits that are solved together must have one kind of penalty: none (0), L2, L1 or both.
         kinds = (grid.l2[order] > 0) + 2 * (grid.l1[order] > 0)
         for kind in np.unique(kinds):
-            if shares and kind:  # without a penalty, a fit must look for separation by itself
+            if together and kind:  # without a penalty, a fit must look for separation by itself
                 self._together(order[kinds == kind][::-1], rng)
             else:
                 self._alone(order[kinds == kind])
