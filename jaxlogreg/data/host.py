@@ -20,7 +20,7 @@ from jaxlogreg.maths.sums import Block
 
 # A block must stay in cache between the two products of a pass. Smaller blocks than this lose more
 # to Python's lock than they gain.
-_BLOCK_BYTES = 7 * 2**20
+_BLOCK_BYTES = 6 * 2**20
 _SHARED_BYTES = 3 * 2**20  # less work than this is done before another thread wakes
 _ENTRIES_PER_COLUMN = 30
 _TEMPORARIES = 6  # arrays of the logits' size that a block function holds at once

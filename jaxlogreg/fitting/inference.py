@@ -10,7 +10,8 @@ from jaxlogreg.fitting.model import Model
 from jaxlogreg.fitting.problem import Problem
 from jaxlogreg.fitting.warnings import FitWarning
 from jaxlogreg.maths.arrays import Array
-from jaxlogreg.objective import fleeing, hessian
+from jaxlogreg.objective import fleeing
+from jaxlogreg.objective.factor import Factor, factor_at
 from jaxlogreg.objective.information import Exact
 from jaxlogreg.objective.objective import Point, dot
 
@@ -38,7 +39,7 @@ class Estimate(NamedTuple):
 
 class _Newton(NamedTuple):
     point: Point
-    factor: hessian.Factor
+    factor: Factor
     step: Array
     reach: float  # the most that the step moves a logit
 
@@ -77,7 +78,7 @@ def estimate(
 
 
 def _newton(objective: Exact, point: Point) -> _Newton:
-    factor = hessian.factor(objective, point.theta)
+    factor = factor_at(objective, point.theta)
     step = -factor.solve(point.gradient)
     return _Newton(point, factor, step, fleeing.reach(objective, step))
 

@@ -11,7 +11,6 @@ from math import prod
 from types import ModuleType
 from typing import Any, TypeAlias
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from scipy.sparse import csr_array
@@ -27,8 +26,6 @@ _PRECISION = "highest"
 # BLAS copies X before it multiplies, unless the product is this small. For a few logits per row the
 # copy is half of the time, so such products are made in tiles.
 _TILE_PRODUCTS, _TILE_ROWS, _FEW = 2**19, 256, 24
-# BLAS makes a Gram matrix faster than SciPy from a small block in which 1 entry in so many is set.
-_CROWDED, _SMALL = 30, 2**22
 
 
 def namespace(array: Array) -> ModuleType:
@@ -80,34 +77,6 @@ def back_project(values: Array, X: Array) -> Array:
     return product.reshape(*values.shape[:-1], X.shape[1])
 
 
-def gram(X: Array, weight: Array) -> Array:
-    """sum_i weight_i x_i x_i^T, for weights that are not negative."""
-    if namespace(weight) is jnp:
-        return back_project((X * weight[:, None]).T, X)
-    if isinstance(X, csr_array) and prod(X.shape) < min(_CROWDED * X.nnz, _SMALL):
-        X = X.toarray()
-    if isinstance(X, csr_array):
-        return (X.T.tocsr() @ _like(X, X.data * np.repeat(weight, np.diff(X.indptr)))).toarray()
-    scaled = X * np.sqrt(weight)[:, None]
-    return scaled.T @ scaled  # BLAS sees the symmetry and does half the work
-
-
-def rough_gram(X: Array, weight: Array) -> Array:
-    """sum_i weight_i (x_i, 1) (x_i, 1)^T in TF32, several times faster on a GPU.
-
-    Both factors are the same rounded numbers, so this is the Gram matrix of rows that differ from
-    X's in the fourth digit, and its error is of the second order. Tensor cores round sums down, so
-    those are kept short.
-    """
-    (n, width), size = X.shape, max(1024, 8 << X.shape[1].bit_length())
-    size = min(size, n)
-    scaled = jnp.concatenate([X, jnp.ones((n, 1), X.dtype)], 1) * jnp.sqrt(weight)[:, None]
-    scaled = jnp.pad(scaled, ((0, -n % size), (0, -(width + 1) % 8)))
-    scaled = scaled.reshape(-1, size, scaled.shape[1])
-    parts = jnp.einsum("bij,bik->bjk", scaled, scaled, precision="tensorfloat32")
-    return parts.sum(0)[: width + 1, : width + 1]
-
-
 def entrywise(function: Callable[..., Array], X: Array, *per_column: Array) -> Array:
     """`function` of each entry and of its column's values; it must leave zeros as they are."""
     if isinstance(X, Entries):
@@ -149,15 +118,6 @@ def convert(values: Array, dtype: Any) -> Array:
     if isinstance(values, csr_array | Entries):  # SciPy's own way would sort the user's array
         return entrywise(lambda entries: entries.astype(dtype), values)
     return values.astype(dtype)
-
-
-def stack_map(function: Callable[[Array], Array], inputs: Array) -> Array:
-    """`function` of each row of `inputs`, one at a time, stacked."""
-    return (
-        jax.lax.map(function, inputs)
-        if namespace(inputs) is jnp
-        else np.stack([*map(function, inputs)])
-    )
 
 
 def _is_own(values: Array, y: Array) -> Array:

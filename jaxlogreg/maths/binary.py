@@ -18,17 +18,8 @@ and either branch is the true function, so its derivatives are right at z = 0 to
 
 from typing import Any
 
-import jax
-
-from jaxlogreg.maths.arrays import (
-    OUT_OF_REACH,
-    Array,
-    back_project,
-    gram,
-    namespace,
-    per_row,
-    rough_gram,
-)
+from jaxlogreg.maths.arrays import OUT_OF_REACH, Array, namespace, per_row
+from jaxlogreg.maths.gram import gram
 
 
 def _nearer_class(logits: Array) -> tuple[Array, Array, Array]:
@@ -36,7 +27,9 @@ def _nearer_class(logits: Array) -> tuple[Array, Array, Array]:
     nearer = (logits >= 0).astype(logits.dtype)
     away = 1 - 2 * nearer
     odds = namespace(logits).exp(away * logits)
-    return nearer, odds, away * odds / (1 + odds)
+    away *= odds  # NumPy works in place, which keeps a block's values in cache
+    away /= 1 + odds
+    return nearer, odds, away
 
 
 def probabilities(logits: Array) -> tuple[Array, Array]:
@@ -52,9 +45,12 @@ def logit(p: Array) -> Array:
 
 def loss_and_residual(logits: Array, y: Array, log1p: Any = None) -> tuple[Array, Array]:
     """The negative log-likelihood of each row, and p - y."""
-    nearer, odds, doubt = _nearer_class(logits)
-    error = nearer - y
-    return (log1p or namespace(logits).log1p)(odds) + error * logits, error + doubt
+    nearer, odds, residual = _nearer_class(logits)
+    error, loss = nearer - y, (log1p or namespace(logits).log1p)(odds)
+    residual += error
+    error *= logits
+    loss += error
+    return loss, residual
 
 
 def curvature(logits: Array, y: Array, trace: Array = None) -> Array:
@@ -89,12 +85,7 @@ def residual_change(curvature: Array, logit_change: Array) -> Array:
 
 def hessian(curvature: Array, weight: Array, X: Array, rough: bool = False) -> Array:
     """sum_i weight_i p_i (1 - p_i) (x_i, 1) (x_i, 1)^T; a `rough` one is good for steering."""
-    xp = namespace(curvature)
-    h = weight * curvature
-    if rough and isinstance(X, jax.Array):
-        return rough_gram(X, h)
-    border = xp.concatenate([back_project(h, X), h.sum()[None]])
-    return xp.concatenate([xp.concatenate([gram(X, h), border[:-1, None]], axis=1), border[None]])
+    return gram(X, weight * curvature, rough)
 
 
 def margins(logits: Array, y: Array) -> Array:

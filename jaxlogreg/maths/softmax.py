@@ -19,9 +19,9 @@ from jaxlogreg.maths.arrays import (
     namespace,
     own_class,
     per_row,
-    stack_map,
     with_own_class,
 )
+from jaxlogreg.maths.gram import pair_grams
 
 
 def probabilities(logits: Array) -> Array:
@@ -67,20 +67,14 @@ def variances(p: Array) -> Array:
 
 
 def hessian(p: Array, weight: Array, X: Array, rough: bool = False) -> Array:
-    """sum_i weight_i (diag(p_i) - p_i p_i^T) (x) (x_i, 1) (x_i, 1)^T, by pairs of classes."""
-    xp, classes = namespace(p), len(p)
-    first, second = np.triu_indices(classes)
-    variance = variances(p)
+    """sum_i weight_i (diag(p_i) - p_i p_i^T) (x) (x_i, 1) (x_i, 1)^T, by pairs of classes.
 
-    def of_pair(pair: Array) -> Array:
-        j, k = pair
-        return binary.hessian(xp.where(j == k, variance[j], p[j] * p[k]), weight, X, rough)
-
-    blocks = stack_map(of_pair, xp.stack([first, second], axis=1))
-    pair = np.zeros((classes, classes), int)
-    pair[first, second] = pair[second, first] = np.arange(len(first))
-    signs = (2 * np.eye(classes) - 1).astype(p.dtype)[:, :, None, None]
-    return (signs * blocks[pair]).transpose(0, 2, 1, 3).reshape(classes * len(blocks[0]), -1)
+    As p_k (1 - p_k) is the sum of p_k p_j over the other classes, so is a class's own block.
+    """
+    pairs = pair_grams(X, p, weight, rough)
+    own = np.eye(len(p), dtype=bool)[:, :, None, None]
+    blocks = namespace(p).where(own, pairs.sum(1, keepdims=True), -pairs)
+    return blocks.transpose(0, 2, 1, 3).reshape(len(p) * blocks.shape[-1], -1)
 
 
 def margins(logits: Array, y: Array) -> Array:

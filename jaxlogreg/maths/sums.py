@@ -53,7 +53,8 @@ def family(params: Params) -> ModuleType:
 
 def linear(params: Params, block: Block) -> Array:
     """x_i . coef + intercept, with rows on the last axis."""
-    z = project(block.X, params.coef) + params.intercept[..., None]
+    z = project(block.X, params.coef)
+    z += params.intercept[..., None]
     if block.weight is None:
         return z
     # A row of weight 0 must count for nothing even where it overflows, and 0 * inf is NaN.

@@ -7,8 +7,10 @@ decide how the time is spent, never what the answer is.
 from math import prod
 from typing import NamedTuple
 
+import numpy as np
+
 from jaxlogreg.data.compiled import free_bytes
-from jaxlogreg.data.rows import Rows
+from jaxlogreg.data.rows import Rows, arithmetic_for
 from jaxlogreg.objective.objective import Objective, theta_shape
 
 _SMALL = 10_000  # rows; so few are their own sample
@@ -22,6 +24,7 @@ _DEVICE_BYTES = 2**33  # the same on an accelerator, unless that is over a fifth
 _MATRIX_COPIES = 5  # of the Hessian, alive at once while it is factored
 _SPARSE_BLOCK, _DENSE_BLOCK = 500, 4_096  # columns
 BLOCK_ROWS_PER_COLUMN = 8
+_BOUND_BY_PRODUCTS = 48  # parameters; with fewer, reading the rows is most of a Hessian
 _ALWAYS_EXACT = 600  # parameters
 # A full Hessian is worth this many passes: less for K classes, where it must be renewed more often.
 _EXACT_PASSES, _EXACT_PASSES_FOR_CLASSES = 150, 20
@@ -63,10 +66,18 @@ def passes_without_hessian(rows: Rows) -> float:
     return min(3 * passes, _EXACT_PASSES) if passes > _DEAR_HESSIAN else 0.0
 
 
+def gains_by_float32(rows: Rows) -> bool:
+    """Whether products in float32 would make a float64 Hessian much sooner."""
+    if rows.sparse or rows.accelerated or arithmetic_for(rows.dtype) == np.float32:
+        return False
+    return prod(theta_shape(rows)) >= _BOUND_BY_PRODUCTS
+
+
 def pilot_rows(rows: Rows) -> int:
-    """All of them, if they are few. Where calls are dear, a whole sample at once."""
+    """All rows, if they are few; a whole sample, if calls are dear or that is little more."""
     size = max(_PILOT_ROWS, _PILOT_PER_PARAMETER * prod(theta_shape(rows)))
-    size = sample_rows(rows) if samples_stay(rows) else size
+    if samples_stay(rows) or sample_rows(rows) <= 2 * size:
+        size = sample_rows(rows)
     return rows.n if rows.n <= max(_SMALL, 2 * size) else size
 
 

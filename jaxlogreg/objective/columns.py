@@ -12,7 +12,8 @@ from jaxlogreg.maths.arrays import Array, convert, entrywise
 from jaxlogreg.maths.sums import Block
 
 ROWS = 512  # enough to tell a column's order of magnitude
-_ENTRIES = 2**18  # fewer rows are taken if they are so wide
+_ENTRIES = 2**16  # fewer rows are taken if they are so wide
+_PAIRED = 128  # rows; their products tell the trace of C^2 to within some percent
 _INDEPENDENT = 1.3  # times the width; a diagonal then steers as well as a Hessian would
 _LARGEST = 1e140  # squares of values, and of their inverses, must stay well within float64
 
@@ -42,17 +43,19 @@ class Columns(NamedTuple):
         For two scaled rows the mean of (x.x')^2 is the trace of C^2, which is at least the width.
         """
         assert self.rows is not None
-        X = (convert(self.rows.X, np.float64) - self.shift) / np.where(self.size > 0, self.size, 1)
-        products = (X @ X.T)[np.triu_indices(len(X), 1)]
-        return bool(
-            len(products) and np.mean(products**2) < _INDEPENDENT * np.count_nonzero(self.size)
-        )
+        if issparse(X := self.rows.X):
+            return False
+        X = (X[:: -(-len(X) // _PAIRED)] - self.shift) / np.where(self.size > 0, self.size, 1)
+        products = X[::2] @ X[1::2].T
+        most = _INDEPENDENT * np.count_nonzero(self.size) * products.size
+        return bool(np.vdot(products, products) < most)
 
 
 def describe(block: Block, *, centre: bool) -> Columns:
     """Describe the columns, and with `centre` shift those whose mean would swamp their spread."""
     counted = np.arange(len(block.y)) if block.weight is None else np.flatnonzero(block.weight)
-    rows = ROWS if issparse(block.X) else min(ROWS, max(_ENTRIES // max(block.X.shape[1], 1), 32))
+    wide = ROWS if issparse(block.X) else max(_ENTRIES // max(block.X.shape[1], 1), _PAIRED)
+    rows = min(ROWS, wide)
     if len(counted) > rows or block.weight is not None or on_accelerator(block.X):
         block = where_it_lies(block, 2).take(counted[:: -(-len(counted) // rows)])
     weight = np.ones(len(block.y)) if block.weight is None else block.weight

@@ -15,7 +15,7 @@ from jaxlogreg.data.sampling import Sample
 from jaxlogreg.maths import sums
 from jaxlogreg.maths.arrays import Array, entrywise, namespace, project
 from jaxlogreg.maths.sums import Block, Params
-from jaxlogreg.objective.hessian import Factor
+from jaxlogreg.objective.factor import Factor
 from jaxlogreg.objective.objective import Objective, Point, View, unpack
 
 _PROBES = 4  # more give better leverages, and a dearer pass

@@ -9,7 +9,8 @@ from jaxlogreg.data.rows import BlockFunction, Cost, Rows
 from jaxlogreg.maths import sums
 from jaxlogreg.maths.arrays import Array, namespace, per_row, project
 from jaxlogreg.maths.sums import Block, Params
-from jaxlogreg.objective import columns, hessian
+from jaxlogreg.objective import columns
+from jaxlogreg.objective.factor import Factor, factor_at
 from jaxlogreg.objective.importance import rounding_errors
 from jaxlogreg.objective.objective import Objective, View, unpack
 from jaxlogreg.objective.rerouted import rerouted
@@ -31,19 +32,19 @@ class Exact(Objective):
     def view(self, theta: Array, dtype: Any = None) -> View:
         return super().view(theta, dtype)._replace(trace=None)
 
-    def design(self, theta: Array = None, faint: float = 0.0) -> hessian.Factor:
+    def design(self, theta: Array = None, faint: float = 0.0) -> Factor:
         """The factor at zero, whose flat directions move no row.
 
         Given theta, rivals whose probability there is below `faint` rows' worth do not count.
         """
         if theta is None:
-            return hessian.factor(self, self.zeros())
+            return factor_at(self, self.zeros())
         given = self.view(theta), np.asarray(faint * self.total_weight / self.rows.n)
 
         def summing(function: BlockFunction, *args: Any, cost: Cost) -> tuple[Array, ...]:
             return self.rows.sum(_without_faint(function), *given, *args, cost=cost)
 
-        return hessian.factor(rerouted(self, summing), self.zeros())
+        return factor_at(rerouted(self, summing), self.zeros())
 
     def as_terms(self, thetas: Array) -> Array:
         """A stack of thetas in the user's units, each flat; K classes against the first."""
@@ -52,7 +53,7 @@ class Exact(Objective):
         terms = terms if self.classes == 2 else terms[:, 1:] - terms[:, :1]
         return terms.reshape(len(terms), (self.classes - 1) * self.shape[-1])
 
-    def undetermined(self, factor: hessian.Factor) -> Array:
+    def undetermined(self, factor: Factor) -> Array:
         """Which terms a flat direction changes.
 
         Rounding moves a flat direction's logits by some e, and so a term by at most e times the

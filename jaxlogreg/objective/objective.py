@@ -51,7 +51,8 @@ class Objective:
         self.logits_per_row = 1 if self.classes == 2 else self.classes
         self.total_weight = float(rows.class_totals.sum())
         self._shift = columns.shift if columns.shift.any() else None
-        self._squared_sizes = np.append(columns.size, 1) ** 2
+        self.squares = np.concatenate([columns.size, [1]]) ** 2  # of each column, and the intercept
+        self.variances = np.concatenate([columns.spread, [1]]) ** 2
         self.ridge: Array = l2  # may be raised, column by column, while a sample is solved
         self._unchecked: Rows | None = rows
 
@@ -103,7 +104,7 @@ class Objective:
             slope[..., :-1] += np.where(
                 coef == 0, -np.clip(slope[..., :-1], -self.l1, self.l1), np.copysign(self.l1, coef)
             )
-        logit_noise = self.eps * sqrt(squares @ self._squared_sizes / self.logits_per_row)
+        logit_noise = self.eps * sqrt(squares @ self.squares / self.logits_per_row)
         return Point(
             theta,
             value,

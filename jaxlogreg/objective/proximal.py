@@ -5,6 +5,7 @@ from scipy.linalg import cho_factor, cho_solve
 
 from jaxlogreg.maths.arrays import Array
 from jaxlogreg.objective import hessian
+from jaxlogreg.objective.factor import factor_at
 from jaxlogreg.objective.objective import Point
 from jaxlogreg.objective.sampled import SampledCurvature
 
@@ -19,7 +20,7 @@ class ProximalCurvature(SampledCurvature):
         self._matrix = hessian.matrix(self.sample, theta, dtype=np.float64)
         # The smooth factor still tells which rows matter, and how far rounding errors spread.
         self._made_at, self._ridge = theta, self.sample.ridge
-        self.factor = hessian.factor(self.sample, theta, rough=self._matrix.copy())
+        self.factor = factor_at(self.sample, theta, matrix=self._matrix)
 
     def _minimise_model(self, point: Point) -> tuple[Array, float]:
         return self._step(self._matrix, point)

@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxlogreg.maths.arrays import Array
 from jaxlogreg.objective import budget, fleeing, hessian
+from jaxlogreg.objective.factor import factor_at
 from jaxlogreg.objective.objective import Objective
 from jaxlogreg.objective.proximal import ProximalCurvature
 from jaxlogreg.objective.sampled import SampledCurvature
@@ -55,7 +56,7 @@ def _with(objective: Objective, l2: float, l1: float) -> Objective:
 
 def _adopt(curvature: SampledCurvature, theta: Array, matrix: Array) -> None:
     """Do what `refresh` does, with the data's Hessian at hand."""
-    curvature.factor = hessian.factor(curvature.sample, theta, rough=matrix.copy())
+    curvature.factor = factor_at(curvature.sample, theta, matrix=matrix)
     curvature._at = curvature._made_at = theta
     curvature._ridge = curvature.sample.ridge
     curvature.version += 1

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy.linalg import get_lapack_funcs
 from scipy.sparse import issparse
 
 from jaxlogreg.data import threads
@@ -83,13 +82,11 @@ def inverse_roots(
             unit, found.scales[k], added, diagonal = _block(
                 X, rows, groups[k][rows] / chance[rows], known[k], recipe
             )
-            cholesky, inverse = get_lapack_funcs(("potrf", "trtri"), [unit])
             for damping in 10.0 ** np.arange(1, 1 + _DAMPINGS) * np.finfo(unit.dtype).eps:
                 np.fill_diagonal(unit, 1 + damping)
-                root, failed = cholesky(unit.T)
-                if not failed:
+                found.roots[k] = inverse_cholesky(unit)
+                if np.isfinite(found.roots[k, -1]).all():
                     break
-            found.roots[k] = inverse(root, overwrite_c=True)[0].T
             found.slack[k] = added + damping * diagonal
 
     threads.in_ranges(invert, range(len(known)))

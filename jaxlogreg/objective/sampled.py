@@ -12,8 +12,9 @@ import numpy as np
 
 from jaxlogreg.data.sampling import Sample
 from jaxlogreg.maths.arrays import Array
-from jaxlogreg.objective import budget, fleeing, hessian, importance
+from jaxlogreg.objective import budget, fleeing, importance
 from jaxlogreg.objective.curvature import SAFETY, Curvature
+from jaxlogreg.objective.factor import Factor, factor_at, guessed_factor, quick_factor_at
 from jaxlogreg.objective.objective import Objective, Point, dot
 
 _STALE = 0.5  # a change in some margin from which the factor no longer stands for the sample
@@ -30,13 +31,14 @@ _DAMPING, _DAMPING_PER_GAP = (
     1,
     0.003,
 )  # rows' worth of curvature at first; then this share of the gap
+_DEAR = 2.5  # passes, for a Hessian
 _PASSES_AFTER_RENEWAL = 3  # what is still to do with a good factor
 
 
 class SampledCurvature(Curvature):
     exact = True
-    factor: hessian.Factor
-    _gamble: tuple[hessian.Factor, float] | None  # the largest, by the latest factor asked
+    factor: Factor
+    _gamble: tuple[Factor, float] | None  # the largest, by the latest factor asked
     by_importance: bool  # how the sample was drawn
     _renewed: bool  # whether the factor has been renewed on this sample, on the way to the optimum
 
@@ -45,7 +47,15 @@ class SampledCurvature(Curvature):
         self._known_flat = 0  # how many flat directions all rows are known to have
         self._damping = self._damped = 0.0  # of the next factor, and of the present one
         self._least_damping = 0.0
+        self._quick, self._guessed = budget.gains_by_float32(objective.rows), False
         self._use(pilot)
+
+    def guess(self) -> None:
+        """On independent columns, put off a dear Hessian until it is near enough to be the last."""
+        dear = self._refresh_passes(of_sample=True) > _DEAR
+        if dear and not self.objective.l1 and self.objective.columns.look_independent():
+            self.factor, self._guessed = guessed_factor(self.sample), True
+            self.version += 1
 
     def solve(self, gradient: Array) -> Array:
         return self.objective.centre(self.factor.solve(gradient))
@@ -104,8 +114,7 @@ class SampledCurvature(Curvature):
         self.distrust(point)
 
     def gradient_noise(self) -> float:
-        squares = np.append(self.objective.columns.size, 1) ** 2
-        return self.objective.eps**2 * float((self.factor.variances * squares).sum())
+        return self.objective.eps**2 * float((self.factor.variances @ self.objective.squares).sum())
 
     def drift(self, theta: Array) -> float:
         """The most that any margin of the sample has moved since the factor was made."""
@@ -161,7 +170,8 @@ class SampledCurvature(Curvature):
     def enlarge(self, point: Point) -> None:
         """Go from the pilot to a sample of full size; the factor stays, as a preconditioner."""
         size = budget.sample_rows(self.objective.rows)
-        self.newton(point)
+        if self._guessed or not self.version:
+            self.refresh(point.theta)
         # With a penalty no direction is flat, but those that the pilot never saw have little else.
         unseen = 2 * self._ridge * self.factor.variances[..., :-1] > _GAMBLE_UNIFORM
         if budget.takes_all(self.objective.rows, size):
@@ -203,7 +213,9 @@ class SampledCurvature(Curvature):
     def _factorise(self, theta: Array) -> None:
         self._made_at, self._ridge = theta, self.sample.ridge
         self._damped, self._damping = self._damping, max(self._damping / 4, self._least_damping)
-        self.factor = hessian.factor(self.sample, theta, damping=self._damped, stays=True)
+        quick = quick_factor_at(self.sample, theta, damping=self._damped) if self._quick else None
+        self.factor = quick or factor_at(self.sample, theta, damping=self._damped, stays=True)
+        self._quick, self._guessed = quick is not None, False
 
     def _refresh_passes(self, of_sample: bool) -> float:
         return self._costs[0] / self._costs[1 if of_sample else 2]
@@ -242,5 +254,5 @@ class SampledCurvature(Curvature):
         return inf
 
     def _model_without(self, point: Point, steps: Array) -> tuple[Array, float]:
-        step = -hessian.factor(self.sample, point.theta, steps, stays=True).solve(point.slope)
+        step = -factor_at(self.sample, point.theta, after=steps, stays=True).solve(point.slope)
         return step, -dot(point.slope, step) / 2

@@ -6,6 +6,7 @@ from the truly flat, down to the rounding of the data.
 """
 
 from collections.abc import Callable
+from functools import cache
 from typing import NamedTuple
 
 import jax
@@ -13,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from scipy.linalg import get_lapack_funcs
 
-from jaxlogreg.maths.arrays import Array
+from jaxlogreg.maths.arrays import Array, namespace
 
 _PIVOT = 1_000  # rounding errors; a smaller pivot is not believed
 _LEAST_PIVOT = 1e-10  # many pivots near the limit of float64 would spoil each other
@@ -27,6 +28,7 @@ class Whitening(NamedTuple):
 
     basis: Array
     flat: Array
+    bends: Array  # the curvature measured along each flat direction
 
 
 def whiten(
@@ -43,7 +45,7 @@ def whiten(
     """
     side = len(rough)
     basis, weak = _eliminate(rough, free, _least_pivot(dtype), dtype)
-    flat = np.zeros((0, side))
+    flat, bends = np.zeros((0, side)), np.zeros(0)
     while len(weak):
         for _ in range(_SWEEPS):
             product, small = measure(weak)
@@ -56,27 +58,45 @@ def whiten(
                 break
         real = small.diagonal() > floor
         strong, weaker = _eliminate(small, real, _DEEP_PIVOT, small.dtype)
-        flat = np.concatenate([flat, weak[~real]])
+        flat, bends = np.concatenate([flat, weak[~real]]), np.append(bends, small.diagonal()[~real])
         basis, weak = np.concatenate([basis, strong @ weak]), weaker @ weak
-    return Whitening(basis, flat)
+    return Whitening(basis, flat, bends)
 
 
 def whiten_if_strong(rough: Array, dtype: np.dtype, free: Array) -> tuple[Array, Array]:
-    """In compiled code, which cannot pivot: a basis, and whether every pivot is to be believed."""
-    scale = jnp.where(free, rough.diagonal() ** -0.5, 0)
-    unit = (rough * scale * scale[:, None] + jnp.diag(~free)).astype(dtype)
-    root = inverse_cholesky(unit)
+    """A basis, and whether all its pivots are believed. `rough` may be overwritten.
+
+    There is no pivoting, so this also runs in compiled code.
+    """
+    xp = namespace(rough)
+    scale = xp.where(free, rough.diagonal() ** -0.5, 0)
+    rough *= scale
+    rough *= scale[:, None]
+    root = inverse_cholesky(plus_diagonal(rough, ~free).astype(dtype, copy=False))
     # A column's variance in the inverse is 1 over its pivot, were it to come last.
     return root * scale, (root * root).sum(0).max() * _least_pivot(dtype) < 1
 
 
+def plus_diagonal(matrix: Array, diagonal: Array) -> Array:
+    """A matrix on the host is overwritten."""
+    if not isinstance(matrix, np.ndarray):
+        return matrix + jnp.diag(diagonal)
+    matrix.flat[:: len(matrix) + 1] += diagonal
+    return matrix
+
+
 def inverse_cholesky(matrix: Array) -> Array:
-    """In compiled code, R such that R^T R inverts the matrix; NaN unless that is definite."""
+    """R such that R^T R inverts the matrix; NaN unless that is definite."""
+    if isinstance(matrix, np.ndarray):
+        cholesky, invert = get_lapack_funcs(("potrf", "trtri"), [matrix])
+        upper, failed = cholesky(matrix.T)
+        return np.full_like(matrix, np.nan) if failed else invert(upper, overwrite_c=True)[0].T
     lower = jax.lax.linalg.cholesky(matrix, symmetrize_input=False)
     identity = jnp.eye(len(matrix), dtype=matrix.dtype)
     return jax.lax.linalg.triangular_solve(lower, identity, left_side=True, lower=True)
 
 
+@cache
 def _least_pivot(dtype: np.dtype) -> float:
     return max(_PIVOT * float(np.finfo(dtype).eps), _LEAST_PIVOT)
 

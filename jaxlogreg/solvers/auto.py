@@ -30,18 +30,17 @@ class Auto:
     def start(self, theta: Array | None) -> Point:
         curvature, warm = self._curvature, theta is not None
         theta = self._objective.null_model() if theta is None else theta
+        if isinstance(curvature, SampledCurvature) and not warm:
+            curvature.guess()
         if isinstance(curvature, SampledCurvature) and not curvature.whole:
             with curvature.restrained():
                 point = descend(
                     curvature, theta, self._rough, 0 if warm else _PILOT_STEPS, of_sample=True
                 )
             theta, pilot = point.theta, curvature.sample
-            if (
-                solved := curvature.full_size
-                and not warm
-                and curvature.gap(point) <= self._rough(point)
-            ):
+            if solved := curvature.full_size and not warm:
                 curvature.settle(theta)
+                solved = curvature.gap(point) <= self._rough(point)
             curvature.enlarge(point)
             if not (warm or curvature.whole):
                 solved = solved and curvature.sample is pilot

@@ -36,14 +36,11 @@ class Judge:
         if not self._second_order and iteration.bit_count() == 1 and tol:
             curvature.refresh(point.theta)  # nothing else keeps it up with a first-order method
         gap = curvature.gap(point)
-        if tol and self._objective.dtype == np.float32:
-            noise = curvature.gradient_noise() + point.logit_noise**2
-            if not noise <= tol * point.value:
-                point = self.widen(point)
-                gap = curvature.gap(point)
         enough = tol * point.value / (1 + tol)
-        if tol and gap <= enough and self._confirmed == inf:
+        if tol and gap <= enough and self._confirmed == inf and not self._is_noisy(point):
             gap = self._confirm(point, enough)
+        if self._is_noisy(point):  # by the curvature as confirming has left it
+            return self.assess(self.widen(point), iteration)
         gap = gap / (point.value - gap) if gap < point.value else inf
         if not (tol and gap <= tol) and self._confirmed == inf:
             return point, gap, False
@@ -84,6 +81,13 @@ class Judge:
             while _NO_LOSS < point.value < inf:
                 point = self._objective.evaluate(8 * point.theta)
         return point
+
+    def _is_noisy(self, point: Point) -> bool:
+        """Whether float32's rounding errors could hide a gap of `tol`, or feign one."""
+        if not (self._tol and self._objective.dtype == np.float32):
+            return False
+        noise = self._curvature.gradient_noise() + point.logit_noise**2
+        return not noise <= self._tol * point.value
 
     def _confirm(self, point: Point, enough: float) -> float:
         if self._second_order or self._curvature.exact:

@@ -20,9 +20,9 @@ from jaxlogreg.data.sampling import Sample, join
 from jaxlogreg.maths import sums
 from jaxlogreg.maths.arrays import Array, back_project, entrywise, namespace
 from jaxlogreg.maths.sums import Block, Params
-from jaxlogreg.objective import hessian
 from jaxlogreg.objective.columns import Columns
 from jaxlogreg.objective.curvature import Curvature
+from jaxlogreg.objective.factor import factor_at
 from jaxlogreg.objective.importance import rounding_errors, squared_lengths
 from jaxlogreg.objective.objective import Objective, Point, View, unpack
 from jaxlogreg.objective.sampled import SampledCurvature
@@ -88,7 +88,7 @@ def _search(sample: Objective, theta: Array) -> _Finding:
                 offset=offset, weight=None if block.weight is None else 1.0 * (block.weight > 0)
             )
         )
-        flat = hessian.factor(tied, np.zeros(sample.shape), stays=True).flat
+        flat = factor_at(tied, np.zeros(sample.shape), stays=True, as_stored=True).flat
     if not len(flat):
         return _Finding(None, False, nothing, np.zeros(sample.shape))
 

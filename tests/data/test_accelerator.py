@@ -11,7 +11,7 @@ import jaxlogreg as jl
 from jaxlogreg.data import placement, split
 from jaxlogreg.data.host import HostRows
 from jaxlogreg.fitting import idle_card, tensors
-from jaxlogreg.objective import budget, hessian
+from jaxlogreg.objective import budget, factor
 from tests import awkward, oracle
 
 
@@ -64,7 +64,7 @@ def test_weights_offsets_and_a_rare_column(entries):
 @pytest.mark.parametrize("case", ["factor on the device", "blocks", "l1"])
 def test_many_classes(entries, case, monkeypatch):
     X, y = oracle.make(entries // 12, 12, classes=4, dtype=np.float32)
-    monkeypatch.setattr(hessian, "_WORTH_A_DEVICE", 0)
+    monkeypatch.setattr(factor, "_LARGE", 0)
     monkeypatch.setattr(budget, "affords_hessian", lambda *_, **__: case != "blocks")
     options = {"l1": 1e-3} if case == "l1" else {"l2": 1e-5}
     model = jl.fit(*there(X, y + 1.0), **options)

@@ -11,7 +11,7 @@ from scipy.special import expit
 import jaxlogreg as jl
 from jaxlogreg.data import compiled
 from jaxlogreg.maths.sums import Block
-from jaxlogreg.objective import budget, hessian
+from jaxlogreg.objective import budget, factor
 from tests import oracle
 
 needs_its_release = pytest.mark.skipif(
@@ -110,7 +110,7 @@ def test_a_fit_lowers_for_cuda_and_only_its_curvature_is_rough(entries, exact, m
         return run(jitted, *args, **static)
 
     monkeypatch.setattr(compiled, "run", lowering)
-    monkeypatch.setattr(hessian, "_WORTH_A_DEVICE", 0)
+    monkeypatch.setattr(factor, "_LARGE", 0)
     monkeypatch.setattr(budget, "affords_hessian", lambda *_, **__: exact)
     X, y = jax.device_put(oracle.make(500, 3, classes=3, dtype=np.float32))
     jl.fit(X, y, l2=0.01).predict(X)
@@ -121,4 +121,4 @@ def test_a_fit_lowers_for_cuda_and_only_its_curvature_is_rough(entries, exact, m
         if "dot_general" in line and "xf32>" in line and "HIGHEST" not in line
     }
     assert {"_loss_and_gradient", "_logits"} < set(programs)
-    assert rough == ({"_hessian"} if exact else {"_on_device", "_column_squares"})
+    assert rough == ({"_rough_hessian"} if exact else {"_on_device", "_column_squares"})

@@ -128,6 +128,16 @@ def test_collinear_columns(n, dtype):
     assert_allclose(model.coef[0], model.coef[3], atol=1e-6)
 
 
+@pytest.mark.parametrize("classes", [2, 3])
+def test_columns_are_collinear_only_if_they_are_so_on_all_rows(classes):
+    X, y = oracle.make(600, 4, classes=classes, dtype=np.float32)
+    X[:, 0] = 1e7 + np.round(X[:, 0] / 3)  # constant to within rounding, but for one row
+    X[0, 0] = 5e7
+    X = np.c_[X, X[:, 1] + X[:, 2]]
+    model = assert_optimal(X, y)
+    assert np.abs(model.coef).max() < 10
+
+
 @pytest.mark.parametrize(("shape", "classes", "l2"), [((30, 50), 2, 1e-9), ((100, 120), 4, 1e-6)])
 def test_separable_data_with_next_to_no_penalty(shape, classes, l2):
     X, y = np.exp(4 * np.random.default_rng(0).normal(size=shape)), np.arange(shape[0]) % classes

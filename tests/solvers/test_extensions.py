@@ -243,7 +243,7 @@ def test_l1_on_a_working_set_of_columns(classes, monkeypatch):
 @pytest.mark.parametrize("twins", [0, 10])
 def test_independent_columns_need_no_hessian_unless_the_descent_is_slow(twins, monkeypatch):
     monkeypatch.setattr(budget, "passes_without_hessian", lambda _: 30)
-    monkeypatch.setattr(hessian, "factor", lambda *_, **__: pytest.fail("made a Hessian"))
+    monkeypatch.setattr(hessian, "with_diagonal", lambda *_, **__: pytest.fail("made a Hessian"))
     X, y = oracle.make(1_500, 120)
     X[:, :twins] = X[:, twins : 2 * twins] + X[:, :twins] * np.geomspace(1e-3, 0.1, 10)[:twins]
     model = fit(X, y, l2=1e-6)
