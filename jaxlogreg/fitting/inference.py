@@ -17,12 +17,16 @@ from jaxlogreg.objective.objective import Point, dot
 
 # A step that moves no logit by more than this changes no standard error by more than half of it.
 _NEAR = 0.01
-_TAIL, _STEPS = 0.9, 4  # in the loss's tail each step moves a logit by 1, and none is the last
+# A step that moves a logit by about 1 is in the loss's tail, where more steps would never end.
+_TAIL = 0.9
+_MOST_STEPS = 4
 _WORTH_A_TRY = 1e-6  # a fit with a wider gap than this is solved further at once
-# In rows' worth of loss: how near to the infimum a fit is taken if it must go on, and how far from
-# it no figure is given. A separated row keeps no more loss than the whole gap.
-_AIM, _TOO_FAR = 1e-8, 1e-2
-_FAINT, _FAINTEST, _LEAST_FAINT = 30, 1e-10, 1e-3
+# The next gaps are of the summed loss, in which a row weighs 1 on average.
+_AIM = 1e-8  # for a fit that is solved further
+_TOO_FAR = 1e-2  # beyond it no figure is given
+# A separated row keeps no more loss than the whole gap. So a row is taken for one if it keeps less
+# than this many gaps, within these bounds.
+_FAINT_GAPS, _FAINT_BOUNDS = 30, (1e-10, 1e-3)
 _LEAST_TOL = 1e-14
 
 
@@ -54,7 +58,8 @@ def estimate(
     if not (newton and newton.reach <= _NEAR):
         model = _solved_further(model, problem, point.value)
         newton = _newton(objective, objective.evaluate(objective.from_params(model.params)))
-        for _ in range(_STEPS):  # a far-out row's logit can be unsettled when F no longer shows it
+        # A far-out row's logit can be unsettled when F no longer shows it.
+        for _ in range(_MOST_STEPS):
             if not _NEAR < newton.reach < _TAIL:
                 break
             newton = _newton(objective, objective.evaluate(newton.point.theta + newton.step))
@@ -86,7 +91,7 @@ def _newton(objective: Exact, point: Point) -> _Newton:
 def _marks(objective: Exact, newton: _Newton, gap: float) -> tuple[Array, Array, int]:
     """The terms that no rows determine, those that only separated rows do, and the rank."""
     design = objective.design()
-    rest = objective.design(newton.point.theta, np.clip(_FAINT * gap, _FAINTEST, _LEAST_FAINT))
+    rest = objective.design(newton.point.theta, np.clip(_FAINT_GAPS * gap, *_FAINT_BOUNDS))
     collinear = objective.undetermined(design)
     separating = (objective.undetermined(rest) | objective.undetermined(newton.factor)) & ~collinear
     if len(rest.basis) < len(design.basis) and not separating.any():  # the same terms are both
