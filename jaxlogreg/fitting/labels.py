@@ -16,7 +16,7 @@ def find_classes(y: Array, weight: Array = None) -> Array:
     if y.dtype.kind in "biuf":
         low, high = y.min(), y.max()
         _refuse_missing(y, np.isfinite(low) and np.isfinite(high))
-        if weight is None and np.count_nonzero(y == low) + np.count_nonzero(y == high) >= len(y):
+        if weight is None and _only(y, low, high):
             return np.unique([low, high])  # two classes, found without sorting
     if y.dtype.kind in "mM":
         _refuse_missing(y, not np.isnat(y).any())
@@ -77,6 +77,12 @@ def class_weights(class_weight: Any, classes: Array, totals: Array) -> Array:
     if not ((weights > 0) & (weights < np.inf)).all():
         raise ValueError(f"class_weight must be positive and finite, not {class_weight!r}.")
     return weights
+
+
+def _only(y: Array, low: Any, high: Any) -> bool:
+    if y.dtype.kind != "f" and int(high) - int(low) <= 1:
+        return True
+    return np.count_nonzero(y == low) + np.count_nonzero(y == high) >= len(y)
 
 
 def _is_missing(label: Any) -> bool:

@@ -146,12 +146,12 @@ def diagonal(objective: Objective, theta: Array, floor: float = 0.0) -> Array:
     return np.atleast_2d(pack(Params(*found)))
 
 
-def row_sizes(sample: Objective, theta: Array) -> Array:
+def row_sizes(sample: Objective) -> Array:
     """Each row's squared length, by which its variance counts."""
     spread = sample.columns.spread
     metric = (np.ones_like(spread) if sample.rows.sparse else spread**-2).astype(sample.dtype)
     cost = sample.cost()._replace(stays=True)
-    return _rows(sample).map(squared_lengths, sample.view(theta), metric, cost=cost)
+    return _rows(sample).map(squared_lengths, sample.view(sample.zeros()), metric, cost=cost)
 
 
 def _rows(sample: Objective) -> ResidentRows:

@@ -7,6 +7,7 @@ promised there. History is blind to directions not yet tried, so before the fit 
 """
 
 from collections.abc import Sequence
+from functools import cached_property
 from math import inf
 
 import numpy as np
@@ -36,7 +37,6 @@ class BlockCurvature(Curvature):
         self._patience, self._refused_at = patience, inf
         self.drawn = objective.rows.pilot(budget.block_sample_rows(objective), rng)
         self.sample = objective.on(self.drawn.reweighted())
-        self._sizes = row_sizes(self.sample, objective.zeros())
         self._history: list[tuple[float, float]] = []  # F without rounding; the promised decrease
         self._last: Point | None = None
 
@@ -105,10 +105,15 @@ class BlockCurvature(Curvature):
     def _factorise(self, theta: Array) -> None:
         vars(self).pop("_matrix", None)  # two would be large
         plain = len(self._history) < self._patience
-        self._matrix = Approximation(
-            self.objective, self.sample, theta, self._sizes, self._rng, plain=plain
-        )
+        # The diagonal comes from all rows, so without blocks a few rows will do for the rest.
+        sample = self.objective.on(self.objective.columns.rows) if plain else self.sample
+        sizes = row_sizes(sample) if plain else self._sizes
+        self._matrix = Approximation(self.objective, sample, theta, sizes, self._rng, plain=plain)
         self._wait = self._patience if plain else self._matrix.passes
+
+    @cached_property
+    def _sizes(self) -> Array:
+        return row_sizes(self.sample)
 
     def _least_curvature(self, point: Point) -> float:
         """The penalty's; L1 counts as the parabola that touches it at a typical coefficient."""

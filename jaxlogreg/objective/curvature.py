@@ -75,5 +75,6 @@ class Curvature(ABC):
     def _factorise(self, theta: Array) -> None: ...
 
     def _minimise_model(self, point: Point) -> tuple[Array, float]:
-        step = -self.solve(point.slope)
+        step = self.solve(point.slope)
+        step *= -1
         return step, -dot(point.slope, step) / 2

@@ -1,7 +1,7 @@
 """F's Hessian, factored: the directions in which it curves, and those in which it is flat."""
 
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,11 +10,11 @@ from scipy.linalg import qr
 from jaxlogreg.data.compiled import ask, compute
 from jaxlogreg.data.rows import rounding_of
 from jaxlogreg.maths.arrays import Array, namespace
-from jaxlogreg.objective import hessian
+from jaxlogreg.objective import budget, hessian
 from jaxlogreg.objective.objective import Objective
 from jaxlogreg.objective.whitening import Whitening, plus_diagonal, whiten, whiten_if_strong
 
-_LARGE = 256  # parameters; with fewer, a device saves no time and a failed try costs none
+_LARGE = 256  # parameters; the host factors a smaller matrix as fast as a device
 _FADED = 1e-40  # of a column's variance: the curvature of rivals that are ruled out
 _ARITHMETIC = 16 * float(np.finfo(np.float64).eps)  # the error of a re-measured logit
 
@@ -25,6 +25,7 @@ class Factor:
 
     basis: Array
     flat: Array
+    strong: bool = False  # whether the quick way made it
 
     def solve(self, gradient: Array) -> Array:
         return np.require(ask(_solve, self.basis, gradient), requirements="W")
@@ -72,21 +73,23 @@ def factor_at(
     matrix: Array = None,
     damping: float = 0.0,
     stays: bool = False,
+    hopeful: bool = False,
     as_stored: bool = False,
 ) -> Factor:
     """Factor F's Hessian. `matrix` is `hessian.matrix`, if that is at hand.
 
     With `stays`, a large matrix that has no weak direction is factored and kept on its device.
+    `hopeful` first tries the quick way, which is in vain if a direction is weak.
     With `as_stored`, as with a penalty, the last bits of X count, and only exact ties are flat.
     """
-    found = _Matrix(objective, theta, after, damping, objective.dtype, matrix, stays=stays)
-    strong = found.if_strong() if theta.size < _LARGE or not found.on_host else None
+    made = partial(_Matrix, objective, theta, after, damping, matrix, stays=stays)
+    if hopeful and budget.gains_by_float32(objective.rows):
+        if strong := made(np.dtype(np.float32)).if_strong():
+            return strong
+        hopeful = False
+    found = made(objective.dtype)
+    strong = found.if_strong() if hopeful or not found.on_host else None
     return strong or found.factored(as_stored=as_stored or bool(objective.l2))
-
-
-def quick_factor_at(objective: Objective, theta: Array, *, damping: float) -> Factor | None:
-    """From float32 products, at twice the speed; None if some direction is too weak for those."""
-    return _Matrix(objective, theta, None, damping, np.dtype(np.float32), None).if_strong()
 
 
 def guessed_factor(objective: Objective) -> Factor:
@@ -108,10 +111,10 @@ class _Matrix:
         theta: Array,
         after: Array,
         damping: float,
-        dtype: np.dtype,
         data: Array,
+        dtype: np.dtype,
         *,
-        stays: bool = False,
+        stays: bool,
     ) -> None:
         self._objective, self._theta, self._after, self._dtype = objective, theta, after, dtype
         if data is None:
@@ -138,7 +141,7 @@ class _Matrix:
         basis, sound = compute(_if_strong, self._data, self._extra, self._free, dtype=self._dtype)
         if self.on_host and not self._free.all():
             basis = basis[self._free.ravel()]
-        return Factor(basis, np.zeros((0, *self._theta.shape))) if sound else None
+        return Factor(basis, np.zeros((0, *self._theta.shape)), strong=True) if sound else None
 
     def factored(self, *, as_stored: bool) -> Factor:
         objective, shape = self._objective, self._theta.shape

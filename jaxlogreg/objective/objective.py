@@ -83,14 +83,14 @@ class Objective:
     def evaluate(self, theta: Array) -> Point:
         """F and its gradient, in one pass."""
         function, cost = self.summand()
-        loss, *slopes = self.rows.sum(function, self.view(theta), cost=cost)
-        gradient = np.empty_like(theta)
-        gradient[..., :-1], gradient[..., -1] = slopes
+        loss, coef_slope, intercept_slope = self.rows.sum(function, self.view(theta), cost=cost)
+        gradient, squares = np.empty_like(theta), _column_squares(theta)
+        np.multiply(theta[..., :-1], 2 * self.ridge * self.total_weight, out=gradient[..., :-1])
+        gradient[..., :-1] += coef_slope
+        gradient[..., -1] = intercept_slope
         gradient /= self.total_weight
-        value, squares = float(loss) / self.total_weight, _column_squares(theta)
-        if self.penalised:
-            value += float((self.ridge * squares[:-1]).sum())
-            gradient[..., :-1] += 2 * self.ridge * theta[..., :-1]
+        value = float(loss) / self.total_weight
+        value += float((self.ridge * squares[:-1]).sum()) if self.penalised else 0
         # Every entry of X reaches the gradient, so checking that is checking X, at no cost.
         if not abs(gradient.sum()) < np.inf:
             self.require_finite()

@@ -14,7 +14,7 @@ from jaxlogreg.data.sampling import Sample
 from jaxlogreg.maths.arrays import Array
 from jaxlogreg.objective import budget, fleeing, importance
 from jaxlogreg.objective.curvature import SAFETY, Curvature
-from jaxlogreg.objective.factor import Factor, factor_at, guessed_factor, quick_factor_at
+from jaxlogreg.objective.factor import Factor, factor_at, guessed_factor
 from jaxlogreg.objective.objective import Objective, Point, dot
 
 _STALE = 0.5  # a change in some margin from which the factor no longer stands for the sample
@@ -47,7 +47,7 @@ class SampledCurvature(Curvature):
         self._known_flat = 0  # how many flat directions all rows are known to have
         self._damping = self._damped = 0.0  # of the next factor, and of the present one
         self._least_damping = 0.0
-        self._quick, self._guessed = budget.gains_by_float32(objective.rows), False
+        self._hopeful, self._guessed = True, False
         self._use(pilot)
 
     def guess(self) -> None:
@@ -213,9 +213,10 @@ class SampledCurvature(Curvature):
     def _factorise(self, theta: Array) -> None:
         self._made_at, self._ridge = theta, self.sample.ridge
         self._damped, self._damping = self._damping, max(self._damping / 4, self._least_damping)
-        quick = quick_factor_at(self.sample, theta, damping=self._damped) if self._quick else None
-        self.factor = quick or factor_at(self.sample, theta, damping=self._damped, stays=True)
-        self._quick, self._guessed = quick is not None, False
+        self.factor = factor_at(
+            self.sample, theta, damping=self._damped, stays=True, hopeful=self._hopeful
+        )
+        self._hopeful, self._guessed = self.factor.strong, False
 
     def _refresh_passes(self, of_sample: bool) -> float:
         return self._costs[0] / self._costs[1 if of_sample else 2]

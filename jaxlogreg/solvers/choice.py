@@ -42,7 +42,9 @@ def settings_for(
             "An optax optimizer has its own rate: give it there, not as learning_rate."
         )
     if learning_rate is not None and solver == "auto":
-        raise ValueError('The default solver takes no learning_rate; add solver="gd" or "sgd".')
+        raise ValueError(
+            'The default solver takes no learning_rate; add solver="gd" or solver="sgd".'
+        )
     if batch_size is not None and solver in ("auto", "gd"):
         raise ValueError(f'solver="{solver}" steps on all rows; for a batch_size use solver="sgd".')
     if solver == "sgd":

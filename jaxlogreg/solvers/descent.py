@@ -6,20 +6,17 @@ single Hessian. With an L1 penalty the step is the proximal Newton step if the w
 there, and else that of L-BFGS on the coefficients that are free to move.
 """
 
-from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from math import inf
 
 import numpy as np
-from scipy.linalg.blas import daxpy
 
 from jaxlogreg.maths.arrays import Array
 from jaxlogreg.objective import budget
 from jaxlogreg.objective.curvature import Curvature
 from jaxlogreg.objective.objective import Point, dot
 from jaxlogreg.solvers import line_search
-
-Pair = tuple[Array, Array, float]  # a step, the change in the gradient, and their inner product
+from jaxlogreg.solvers.pairs import Pairs
 
 _PATIENCE = 25  # steps that improve neither F nor the gap, before giving up
 _PARABOLA = 0.1  # of the promised decrease: how far F may stray from a parabola along a step
@@ -33,7 +30,7 @@ class Descent:
         """Descend on all rows, or on the curvature's sample."""
         self._curvature, self._of_sample = curvature, of_sample
         self.objective = curvature.sample if of_sample else curvature.objective
-        self._pairs: deque[Pair] = deque(maxlen=budget.history_length(self.objective))
+        self._pairs = Pairs(self.objective.zeros(), budget.history_length(self.objective))
         self._version = curvature.version
         self._gaps: list[float] = []  # since the curvature was renewed
         self._least_gap, self._idle = inf, 0
@@ -69,7 +66,7 @@ class Descent:
         step starts there. That makes the steps conjugate, which matters when there are many.
         """
         if not self._base:
-            self._rescale(self._pairs, self._curvature.solve)
+            self._scale = self._pairs.scale(self._curvature.solve)
         base, self._base = self._base or point, None
         for _ in range(_RETRIES):
             direction = self._quasi_newton(base)
@@ -78,21 +75,16 @@ class Descent:
             if not slope < min(new_slope, 0):
                 return None
             change, length = trial.gradient - base.gradient, slope / (slope - new_slope)
-            self._pairs.append((direction, change, new_slope - slope))
+            self._pairs.add(direction, change, new_slope - slope)
             stray = abs(trial.value - base.value - (slope + new_slope) / 2)
             if not (stray <= trial.noise - _PARABOLA * slope and length <= _FURTHEST):
                 return trial if trial.value < point.value else None
             self._scale *= length**0.5
-            theta, gradient = (
-                _plus(base.theta, length, direction),
-                _plus(base.gradient, length, change),
-            )
-            base = trial._replace(
-                theta=theta,
-                gradient=gradient,
-                slope=gradient,
-                value=trial.value + (length - 1) * new_slope / 2,
-            )
+            for vector, start in ((direction, base.theta), (change, base.gradient)):
+                vector *= length  # in place, which matters for millions of parameters
+                vector += start
+            value = trial.value + (length - 1) * new_slope / 2
+            base = trial._replace(theta=direction, gradient=change, slope=change, value=value)
             if self.objective.rise(point, trial) < 0:
                 self._base = base
                 return trial
@@ -114,7 +106,7 @@ class Descent:
         else:
             direction = curvature.newton(point)[0]
             if self._pairs and not objective.l1:
-                self._rescale(self._pairs, curvature.solve)
+                self._scale = self._pairs.scale(curvature.solve)
                 direction = self._quasi_newton(point)
             fresh = curvature.fresh_at(point)
             new = line_search.wolfe(objective, point, direction, newton=fresh)
@@ -125,66 +117,20 @@ class Descent:
         if new:
             move, change = new.theta - point.theta, new.gradient - point.gradient
             if (bend := dot(move, change)) > 0:
-                self._pairs.append((move, change, bend))
+                self._pairs.add(move, change, bend)
         return new
 
     def _quasi_newton(self, point: Point) -> Array:
-        direction = _two_loop(list(self._pairs), point.gradient, self._curvature.solve, self._scale)
+        direction = self._pairs.direction(point.gradient, self._curvature.solve, self._scale)
         # The recursion would amplify rounding errors in a direction that the curvature leaves out.
         return self.objective.centre(direction)
 
-    def _rescale(self, pairs: Sequence[Pair], solve: Callable[[Array], Array]) -> float:
-        """The multiple of the curvature's inverse that best fits the last step."""
-        self._scale = 1.0
-        if pairs:
-            _, change, bend = pairs[-1]
-            self._scale = bend / max(dot(change, solve(change)), bend / 100)
-        return self._scale
-
     def _orthant_direction(self, point: Point) -> Array:
-        free, direction = (
-            np.nonzero((point.theta != 0) | (point.slope != 0)),
-            np.zeros_like(point.theta),
-        )
-
-        def solve(part: Array) -> Array:
-            direction[free] = part
-            return self._curvature.solve(direction)[free]
-
-        parts = ((move[free], change[free]) for move, change, _ in self._pairs)
-        pairs, slope = (
-            [(*pair, bend) for pair in parts if (bend := dot(*pair)) > 0],
-            point.slope[free],
-        )
-        found = _two_loop(pairs, slope, solve, self._rescale(pairs, solve))
-        direction[free] = np.where((point.theta[free] == 0) & (found * slope > 0), 0, found)
+        zero = point.theta == 0
+        free = ~zero | (point.slope != 0)
+        direction = self._pairs.direction_within(free, point.slope, self._curvature.solve)
+        direction[zero & (direction * point.slope > 0)] = 0
         return direction
-
-
-def _two_loop(
-    pairs: list[Pair], slope: Array, solve: Callable[[Array], Array], scale: float
-) -> Array:
-    amounts, direction = [], -slope
-    for move, change, bend in reversed(pairs):
-        amounts.append(dot(move, direction) / bend)
-        _add(-amounts[-1], change, direction)
-    direction = solve(direction)
-    direction *= scale
-    for (move, change, bend), amount in zip(pairs, reversed(amounts), strict=True):
-        _add(amount - dot(change, direction) / bend, move, direction)
-    return direction
-
-
-def _plus(start: Array, amount: float, vector: Array) -> Array:
-    result = start.copy(order="K")
-    _add(amount, vector, result)
-    return result
-
-
-def _add(amount: float, vector: Array, target: Array) -> None:
-    """target += amount * vector, with no temporary, which matters for millions of parameters."""
-    order = "C" if target.flags.c_contiguous else "F"
-    daxpy(vector.ravel(order), target.ravel(order), a=amount)
 
 
 def descend(

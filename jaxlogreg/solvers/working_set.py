@@ -4,8 +4,12 @@ Most coefficients are zero and stay so. The descent runs on a copy of the other 
 iteration ends with a pass over all of them, which shows any that should join.
 """
 
-import numpy as np
+from itertools import chain
 
+import numpy as np
+from scipy.sparse import vstack
+
+from jaxlogreg.data import threads
 from jaxlogreg.data.host import SparseRows
 from jaxlogreg.maths.arrays import Array
 from jaxlogreg.objective.blocks import BlockCurvature
@@ -70,7 +74,11 @@ class WorkingSet:
         columns = np.sort(near[np.argsort(-claims[near])[:most]])
         if not 0 < len(columns) <= _MOST_SHARE * rows.width:
             return False
-        block = rows.block._replace(X=rows.block.X[:, columns])
+        parts = threads.in_ranges(
+            lambda blocks: [block.X[:, columns] for block in blocks],
+            rows.blocks(objective.cost(), threads.workers()),
+        )
+        block = rows.block._replace(X=vstack([*chain(*parts)], format="csr"))
         part = Objective(
             SparseRows(block, objective.classes, rows.meter),
             Columns(*(each[columns] for each in objective.columns[:3])),
