@@ -15,14 +15,18 @@ from jaxlogreg.maths.sparse import Csr
 from jaxlogreg.maths.sums import Block
 
 # Entries per block. A CPU wants a block in its L2 cache; a GPU wants few, large kernels.
-_CPU_ENTRIES = 2**15
+_CPU_ENTRIES = 2**17
+_CPU_ROWS = 4_096  # a longer sum in float32 would lose digits
 _ACCELERATOR_ENTRIES = 2**26
 
 
 def rows_per_block(entries_per_row: int, least: int = 16) -> int:
     """How many rows to take at once; a power of two, since a GPU pads other sizes by copying."""
-    entries = _CPU_ENTRIES if jax.default_backend() == "cpu" else _ACCELERATOR_ENTRIES
-    return 1 << (max(entries // max(entries_per_row, 8), least).bit_length() - 1)
+    if jax.default_backend() == "cpu":
+        rows = min(_CPU_ENTRIES // max(entries_per_row, 1), _CPU_ROWS)
+    else:
+        rows = _ACCELERATOR_ENTRIES // max(entries_per_row, 8)
+    return 1 << (max(rows, least).bit_length() - 1)
 
 
 def sum_blocks(function: Callable[[Block], Any], data: Block, size: int) -> Any:

@@ -14,13 +14,15 @@ import numpy as np
 from jaxlogreg.maths.arrays import Array
 from jaxlogreg.objective import budget
 from jaxlogreg.objective.curvature import Curvature
-from jaxlogreg.objective.objective import Point, dot
+from jaxlogreg.objective.objective import Objective, Point, dot
 from jaxlogreg.solvers import line_search
 from jaxlogreg.solvers.pairs import Pairs
 
 _PATIENCE = 25  # steps that improve neither F nor the gap, before giving up
 _PARABOLA = 0.1  # of the promised decrease: how far F may stray from a parabola along a step
 _FURTHEST = 4  # whole steps, for the parabola's minimum
+_LEAP, _SHORT = 1.5, 0.2  # a class's logits may move so many times the median's, or else this far
+_MODEST = 0.02  # of a class's share of F; a step that promises no more is never held back
 _RETRIES = 3
 _CUT = 0.02  # of a step; if the line search leaves less, the curvature was no guide
 
@@ -122,6 +124,8 @@ class Descent:
 
     def _quasi_newton(self, point: Point) -> Array:
         direction = self._pairs.direction(point.gradient, self._curvature.solve, self._scale)
+        if self.objective.classes > 2 and not (self._curvature.exact or self.objective.rows.sparse):
+            _hold_back(self.objective, point, direction)
         # The recursion would amplify rounding errors in a direction that the curvature leaves out.
         return self.objective.centre(direction)
 
@@ -131,6 +135,20 @@ class Descent:
         direction = self._pairs.direction_within(free, point.slope, self._curvature.solve)
         direction[zero & (direction * point.slope > 0)] = 0
         return direction
+
+
+def _hold_back(objective: Objective, point: Point, direction: Array) -> None:
+    """Shorten, in place, the parts of classes that would leap much further than the others.
+
+    One class among hundreds is too little of F for the line search to stop it, and from far out it
+    needs many steps to return.
+    """
+    promises = np.abs(np.einsum("kj,kj->k", direction, point.gradient)) * len(direction)
+    if (least := _MODEST * point.value / promises).min() < 1:
+        coef = direction[:, :-1]
+        leaps = np.sqrt(np.einsum("kj,kj,j->k", coef, coef, objective.variances[:-1]))
+        allowed = max(_LEAP * np.median(leaps), _SHORT) / leaps
+        direction *= np.maximum(allowed, least).clip(max=1)[:, None]
 
 
 def descend(

@@ -9,10 +9,11 @@ import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import softmax
 
+from bench.problems import embeddings
 from jaxlogreg import SeparationWarning, fit
 from jaxlogreg.data import compiled, placement
 from jaxlogreg.objective import budget, hessian, stiff
-from jaxlogreg.solvers import working_set
+from jaxlogreg.solvers import descent, working_set
 from tests import awkward, oracle
 
 
@@ -250,3 +251,14 @@ def test_independent_columns_need_no_hessian_unless_the_descent_is_slow(twins, m
     assert model.status == "converged"
     assert model.iterations < (60 if twins else 30)
     assert oracle.gap(model, X, y, l2=1e-6) <= 1e-7
+
+
+def test_one_class_among_many_does_not_leap_and_hold_up_the_rest(monkeypatch):
+    X, y = embeddings(30_000, 48, 100)[:2]
+    kept = np.random.default_rng(0).random(len(y)) < np.maximum(3 / (3 + y), 0.02)
+    model = fit(X[kept], y[kept], l2=1e-4)
+    monkeypatch.setattr(descent, "_LEAP", np.inf)
+    unheld = fit(X[kept], y[kept], l2=1e-4)
+    assert model.status == unheld.status == "converged"
+    assert model.passes < 0.8 * unheld.passes
+    assert_allclose(model.history.objective[-1], unheld.history.objective[-1], rtol=2e-7)
