@@ -68,6 +68,8 @@ def ask(function: Callable[..., Any], /, *args: Any, **static: Any) -> Any:
 
 def fetch(results: Any) -> Any:
     """An array, or a pytree of them, on the host."""
+    if isinstance(results, np.ndarray):
+        return results
     leaves, structure = jax.tree.flatten(results)
     there = [isinstance(leaf, jax.Array) for leaf in leaves]
     for leaf in compress(leaves, there) if sum(there) > 1 else ():

@@ -35,7 +35,7 @@ class HostRows(ResidentRows):
 
         self.meter.passes += 1
         if len(spans := self._spans(cost)) == 1:
-            return tuple(over(spans))
+            return tuple(_widened(function(self._read(spans[0]), *args)))
         return tuple(add_up(iter(threads.in_ranges(over, spans))))
 
     def map(self, function: BlockFunction, *args: Any, cost: Cost) -> Array:
@@ -146,8 +146,12 @@ def host_rows(block: Block, classes: int, meter: Meter | None = None) -> HostRow
 
 def add_up(results: Iterator[Sequence[Array]]) -> list[Array]:
     """The sums, in float64, of corresponding arrays. The first of them may be overwritten."""
-    totals = [np.asarray(part, np.float64) for part in next(results)]
+    totals = _widened(next(results))
     for result in results:
         for total, part in zip(totals, result, strict=True):
             total += part
     return totals
+
+
+def _widened(parts: Sequence[Array]) -> list[Array]:
+    return [np.asarray(part, np.float64) for part in parts]

@@ -72,12 +72,11 @@ class Classifier(ClassifierMixin, BaseEstimator):
             if not (hasattr(X, "to_numpy") and X.shape[1:] == (width,) and len(X) <= _SHORT):
                 return None
             X = X.to_numpy() if np.array_equal(X.columns, names) else None
-        plain = type(X) is np.ndarray and X.dtype.kind in "biuf" and X.shape[1:] == (width,)
-        return X if plain and len(X) else None
+        return X if _is_plain(X) and X.shape[1] == width else None
 
     def _matrix(self, X: Any, *, reset: bool) -> Array:
         """X in its own dtype and order. The first pass will check its entries for free."""
-        if isinstance(X := from_tensor(X), jax.Array) and X.ndim == 2:
+        if _is_plain(X) or (isinstance(X := from_tensor(X), jax.Array) and X.ndim == 2):
             return validate_data(self, X, reset=reset, skip_check_array=True)
         return validate_data(self, X, reset=reset, accept_sparse=True, ensure_all_finite=False)
 
@@ -91,7 +90,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
             )
         names = tuple(X.columns) if hasattr(X, "columns") and hasattr(X, "dtypes") else None
         X, class_weight = self._matrix(X, reset=True), self.class_weight
-        if not isinstance(y := from_tensor(y), jax.Array) or y.ndim != 1:
+        if not (_is_plain(y, 1) or (isinstance(y := from_tensor(y), jax.Array) and y.ndim == 1)):
             y = column_or_1d(y, warn=True)
         if isinstance(class_weight, Mapping):  # a fold may lack a class that the dict names
             present = np.unique(y).tolist()
@@ -117,6 +116,11 @@ class Classifier(ClassifierMixin, BaseEstimator):
         self.model_, self.classes_ = model, model.classes
         self.coef_ = np.array(model.coef, ndmin=2)
         self.intercept_ = np.array(model.intercept, ndmin=1)
+
+
+def _is_plain(values: Any, rank: int = 2) -> bool:
+    numbers = type(values) is np.ndarray and values.dtype.kind in "biuf"
+    return numbers and values.ndim == rank and values.size > 0
 
 
 def total_weight(problem: Problem) -> float:

@@ -51,8 +51,9 @@ def _of_rows(params: Params, names: Names, X: Any, offset: Any, needs_offset: bo
         raise ValueError(f"X has {X.shape[1]} columns, but the model has {params.coef.shape[-1]}.")
     offset = read_numbers("offset", offset, (X.shape[0], *params.intercept.shape))
     rows = place(Block(X, offset=offset), max(params.intercept.size, 2))
+    widened = 0 if rows.dtype == np.float64 else int(rows.entries_per_row / 3)  # a copy of a block
     with own_threads(rows.n * params.coef.size), naming(names), np.errstate(all="ignore"):
-        logits = rows.map(_logits, params, cost=Cost(params.intercept.size))
+        logits = rows.map(_logits, params, cost=Cost(params.intercept.size + widened))
         if not np.isfinite(logits).all():
             rows.require_finite()
             raise ValueError("X holds values so large that the model's logits overflow.")

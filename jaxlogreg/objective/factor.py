@@ -28,7 +28,8 @@ class Factor:
     strong: bool = False  # whether the quick way made it
 
     def solve(self, gradient: Array) -> Array:
-        return np.require(ask(_solve, self.basis, gradient), requirements="W")
+        step = ask(_solve, self.basis, gradient)
+        return step if step.flags.writeable else step.copy()
 
     def mix(self, mixtures: Array) -> Array:
         """Each row of `mixtures` as a combination of the basis."""
