@@ -23,6 +23,7 @@ _PARABOLA = 0.1  # of the promised decrease: how far F may stray from a parabola
 _FURTHEST = 4  # whole steps, for the parabola's minimum
 _LEAP, _SHORT = 1.5, 0.2  # a class's logits may move so many times the median's, or else this far
 _MODEST = 0.02  # of a class's share of F; a step that promises no more is never held back
+_MOST_R2 = 0.7
 _RETRIES = 3
 _CUT = 0.02  # of a step; if the line search leaves less, the curvature was no guide
 
@@ -106,7 +107,12 @@ class Descent:
         if objective.l1 and not curvature.exact:
             new = line_search.in_orthant(objective, point, self._orthant_direction(point))
         else:
-            direction = curvature.newton(point)[0]
+            direction, promised = curvature.newton(point)
+            first = not (self._pairs or objective.l1 or point.theta[..., :-1].any())
+            if first and curvature.exact and curvature.whole:
+                # From the null model, Newton's step is that of least squares and promises R^2 / 2.
+                # That over 1 - R^2 is Fisher's discriminant, which is much nearer the optimum.
+                direction = direction / (1 - min(2 * promised / (objective.classes - 1), _MOST_R2))
             if self._pairs and not objective.l1:
                 self._scale = self._pairs.scale(curvature.solve)
                 direction = self._quasi_newton(point)
