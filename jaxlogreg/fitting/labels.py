@@ -82,7 +82,7 @@ def class_weights(class_weight: Any, classes: Array, totals: Array) -> Array:
 def _only(y: Array, low: Any, high: Any) -> bool:
     if y.dtype.kind != "f" and int(high) - int(low) <= 1:
         return True
-    return np.count_nonzero(y == low) + np.count_nonzero(y == high) >= len(y)
+    return bool(np.count_nonzero(y == low) + np.count_nonzero(y == high) >= len(y))
 
 
 def _is_missing(label: Any) -> bool:

@@ -106,7 +106,8 @@ class BlockCurvature(Curvature):
         vars(self).pop("_matrix", None)  # two would be large
         plain = len(self._history) < self._patience
         # The diagonal comes from all rows, so without blocks a few rows will do for the rest.
-        sample = self.objective.on(self.objective.columns.rows) if plain else self.sample
+        few = self.objective.columns.rows
+        sample = self.objective.on(few) if plain and few else self.sample
         sizes = row_sizes(sample) if plain else self._sizes
         self._matrix = Approximation(self.objective, sample, theta, sizes, self._rng, plain=plain)
         self._wait = self._patience if plain else self._matrix.passes

@@ -31,9 +31,9 @@ class Factor:
         step = ask(_solve, self.basis, gradient)
         return step if step.flags.writeable else step.copy()
 
-    def mix(self, mixtures: Array) -> Array:
-        """Each row of `mixtures` as a combination of the basis."""
-        return ask(_mix, self.basis, mixtures)
+    def probes(self, count: int, rng: np.random.Generator) -> Array:
+        """Random directions whose outer products add up to H^-1, on average."""
+        return ask(_mix, self.basis, rng.standard_normal((count, len(self.basis))) / count**0.5)
 
     @cached_property
     def variances(self) -> Array:

@@ -11,8 +11,14 @@ _POWER = 16  # blocks can only be added up, and a sum of high powers stands in f
 
 def reach(objective: Objective, step: Array) -> float:
     """The most that a step moves any row's margins, or a little more."""
-    (total,) = objective.rows.sum(_reach, objective.view(step), cost=objective.cost())
-    return float(total ** (1 / _POWER))
+    return reaches(objective, step[None])[0]
+
+
+def reaches(objective: Objective, steps: Array) -> list[float]:
+    """The `reach` of each of a stack of steps, in one pass."""
+    view, stacked = objective.view(steps[0]), unpack(steps, objective.dtype)
+    (totals,) = objective.rows.sum(_reaches, view, stacked, cost=objective.cost(len(steps)))
+    return (totals ** (1 / _POWER)).tolist()
 
 
 def tally(objective: Objective, theta: Array, steps: Array) -> list[Array]:
@@ -33,11 +39,11 @@ def _fleeing(block: Block, view: View, steps: Params) -> Array:
     return (sums.family(view.params).margins(sums.linear(steps, block), block.y) > MARGIN).any(0)
 
 
-def _reach(block: Block, view: View) -> tuple[Array]:
-    moved = sums.linear(view.params, view.read(block))
-    moved = abs(moved) if moved.ndim == 1 else moved.max(0) - moved.min(0)
-    moved = moved if block.weight is None else moved * (block.weight > 0)
-    return (moved.max().astype(float) ** _POWER,)
+def _reaches(block: Block, view: View, steps: Params) -> tuple[Array]:
+    moved = sums.linear(steps, view.read(block))
+    moved = abs(moved) if moved.ndim == 2 else moved.max(1) - moved.min(1)
+    moved = moved if block.weight is None else moved * (block.weight > 0)[None]
+    return (moved.max(1).astype(float) ** _POWER,)
 
 
 def _tally(block: Block, view: View, steps: Params) -> tuple[Array, Array]:

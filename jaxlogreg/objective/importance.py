@@ -31,7 +31,7 @@ def draw(
     objective: Objective, point: Point, factor: Factor, size: int, rng: np.random.Generator
 ) -> tuple[Sample, bool]:
     """A sample by importance, and whether it has every row that the flat directions move."""
-    directions, sizes = [point.theta[None], _probes(factor, rng)], [size]
+    directions, sizes = [point.theta[None], factor.probes(_PROBES, rng)], [size]
     if len(factor.flat):
         errors = rounding_errors(objective, objective.columns.size, objective.dtype).ravel()
         flat = factor.flat.reshape(len(factor.flat), -1)
@@ -61,7 +61,7 @@ def largest_gamble(
     if sample.rows.accelerated and len(factor.basis) <= _ALL_AT_ONCE:
         basis, cost = unpack(fetch(factor.basis), sample.dtype), sample.cost(len(factor.basis))
         return float((share * sample.rows.map(_leverages, view, basis, cost=cost)).max())
-    probes = unpack(_probes(factor, rng), sample.dtype)
+    probes = unpack(factor.probes(_PROBES, rng), sample.dtype)
     estimates = share * sample.rows.map(_leverages, view, probes, cost=sample.cost(_PROBES))
     suspects = np.argpartition(estimates, -min(_SUSPECTS, len(share)))[-_SUSPECTS:]
     rows = sample.rows.take(suspects)
@@ -83,11 +83,6 @@ def rounding_errors(objective: Objective, size: Array, arithmetic: np.dtype) -> 
 def squared_lengths(block: Block, view: View, metric: Array) -> Array:
     """sum_j metric_j x_ij^2 for each row."""
     return project(entrywise(lambda x: x * x, view.read(block).X), metric)
-
-
-def _probes(factor: Factor, rng: np.random.Generator) -> Array:
-    mixtures = rng.standard_normal((_PROBES, len(factor.basis))) / np.sqrt(_PROBES)
-    return factor.mix(mixtures)
 
 
 def _per_row(values: Array) -> Array:

@@ -72,6 +72,12 @@ class Objective:
         free[..., -1] = self.fit_intercept
         return free
 
+    @property
+    def entropy(self) -> float:
+        """The loss of knowing only the classes' shares."""
+        shares = self.rows.class_totals / self.total_weight
+        return -float(shares @ np.log(shares))
+
     def on(self, rows: Rows | Block) -> "Objective":
         """The same objective on other rows, such as a sample."""
         other = object.__new__(Objective)

@@ -6,7 +6,8 @@ could overstate the curvature, and so understate the gap.
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from math import exp, inf, log
+from math import exp, inf, log, sqrt
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from jaxlogreg.objective import budget, fleeing, importance
 from jaxlogreg.objective.curvature import SAFETY, Curvature
 from jaxlogreg.objective.factor import Factor, factor_at, guessed_factor
 from jaxlogreg.objective.objective import Objective, Point, dot
+from jaxlogreg.objective.overlap import overlaps
 
 _STALE = 0.5  # a change in some margin from which the factor no longer stands for the sample
 _ROUNDS = 8  # of rows hiding behind rows that flee
@@ -64,12 +66,13 @@ class SampledCurvature(Curvature):
         if self._damped > self._least_damping:
             self._damping, self._at = self._least_damping, None
         # No row's curvature changes by more than the exponential of the change in its margins.
-        decay = exp(min(self.drift(point.theta), 50))
+        drift, reach = self._drift_and_reach(point)
+        decay = exp(min(drift, 50))
         if self.gap(point) * decay > enough:
             if decay < 50 and self._refresh_passes(of_sample) > 3:
                 return self.gap(point) * decay  # another step is cheaper than another Hessian
             self.refresh(point.theta)
-            decay = 1
+            decay, reach = 1, None
         if (gap := self.gap(point) * decay) > enough:
             return gap
         if not (of_sample or self.representative()):
@@ -80,7 +83,16 @@ class SampledCurvature(Curvature):
             return gap
         if self._slopes_where_flat(point):
             return inf
+        if decay * (reach or fleeing.reach(self.sample, self.newton(point)[0])) <= fleeing.MARGIN:
+            return gap
         return max(gap, self._gap_behind_fleeing_rows(point, enough, decay))
+
+    def rules_out_separation(self, point: Point) -> bool:
+        """Whether the factor, as it stands, proves that there is an optimum."""
+        if self._at is None or self._damped or not self.representative():
+            return False
+        decrement = sqrt(2 * self.newton(point)[1] + self.gradient_noise() + point.logit_noise**2)
+        return overlaps(self.sample, point.theta, decrement, self.factor, self._at)
 
     def keep_up(self, point: Point, gaps: Sequence[float], goal: float, *, of_sample: bool) -> None:
         self._damping = max(min(self._damping, _DAMPING_PER_GAP * gaps[-1]), self._least_damping)
@@ -144,8 +156,8 @@ class SampledCurvature(Curvature):
             sample.ridge, self._at = objective.l2, None
 
     def settle(self, theta: Array) -> None:
-        """Refresh, unless the factor is nearly that at theta already."""
-        if self.drift(theta) > _STALE:
+        """Refresh, unless the factor is nearly that at theta already and asking is cheaper."""
+        if self._refresh_passes(of_sample=True) < _DEAR or self.drift(theta) > _STALE:
             self.refresh(theta)
 
     def representative(self) -> bool:
@@ -218,6 +230,13 @@ class SampledCurvature(Curvature):
         )
         self._hopeful, self._guessed = self.factor.strong, False
 
+    def _drift_and_reach(self, point: Point) -> Sequence[Any]:
+        """With the reach of the Newton step, if the same call to the rows can give it."""
+        if self._at is None or self._at is point.theta:
+            return self.drift(point.theta), None
+        steps = np.stack([point.theta - self._at, self.newton(point)[0]])
+        return fleeing.reaches(self.sample, steps)
+
     def _refresh_passes(self, of_sample: bool) -> float:
         return self._costs[0] / self._costs[1 if of_sample else 2]
 
@@ -242,8 +261,6 @@ class SampledCurvature(Curvature):
         Then steps look tiny until it has gone, though the other rows have far to go.
         """
         steps, fled, gap = decay * self.newton(point)[0][None], 0.0, 0.0
-        if fleeing.reach(self.sample, steps[0]) <= fleeing.MARGIN:
-            return gap
         for _ in range(_ROUNDS):
             count, loss = fleeing.tally(self.sample, point.theta, steps)
             if count <= fled:

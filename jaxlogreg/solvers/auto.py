@@ -24,8 +24,7 @@ class Auto:
     def __init__(self, curvature: Curvature, settings: Settings) -> None:
         self._objective, self._curvature, self._tol = curvature.objective, curvature, settings.tol
         self._descent, self._working_set = Descent(curvature), working_set.for_curvature(curvature)
-        shares = self._objective.rows.class_totals / self._objective.total_weight
-        self._hopeless = -2 * float(shares @ np.log(shares))  # twice the loss of knowing nothing
+        self._hopeless = 2 * self._objective.entropy
 
     def start(self, theta: Array | None) -> Point:
         curvature, warm = self._curvature, theta is not None
@@ -38,9 +37,9 @@ class Auto:
                     curvature, theta, self._rough, 0 if warm else _PILOT_STEPS, of_sample=True
                 )
             theta, pilot = point.theta, curvature.sample
-            if solved := curvature.full_size and not warm:
+            solved = curvature.full_size and not warm and curvature.gap(point) <= self._rough(point)
+            if solved:
                 curvature.settle(theta)
-                solved = curvature.gap(point) <= self._rough(point)
             curvature.enlarge(point)
             if not (warm or curvature.whole):
                 solved = solved and curvature.sample is pilot

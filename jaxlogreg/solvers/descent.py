@@ -24,6 +24,7 @@ _FURTHEST = 4  # whole steps, for the parabola's minimum
 _LEAP, _SHORT = 1.5, 0.2  # a class's logits may move so many times the median's, or else this far
 _MODEST = 0.02  # of a class's share of F; a step that promises no more is never held back
 _MOST_R2 = 0.7
+_AMPLE = 100  # rows per parameter; a smaller sample overstates R^2
 _RETRIES = 3
 _CUT = 0.02  # of a step; if the line search leaves less, the curvature was no guide
 
@@ -109,7 +110,8 @@ class Descent:
         else:
             direction, promised = curvature.newton(point)
             first = not (self._pairs or objective.l1 or point.theta[..., :-1].any())
-            if first and curvature.exact and curvature.whole:
+            ample = curvature.whole or objective.rows.n > _AMPLE * direction.size
+            if first and ample and curvature.exact:
                 # From the null model, Newton's step is that of least squares and promises R^2 / 2.
                 # That over 1 - R^2 is Fisher's discriminant, which is much nearer the optimum.
                 direction = direction / (1 - min(2 * promised / (objective.classes - 1), _MOST_R2))

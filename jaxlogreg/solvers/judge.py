@@ -13,6 +13,7 @@ from jaxlogreg.solvers.plain_separation import find_plain_separation
 from jaxlogreg.solvers.separation import Separation, find_separation
 
 _SEPARATION_TEST = 4  # the iteration at which to look, unless the fit ends sooner
+_LITTLE = 0.15  # of the loss of knowing nothing; with more, the default solver looks at the end
 _NO_LOSS = 1e-10  # where a completely separated fit is left: every row is classified rightly
 _POLISH = 4  # small data is polished while each step shrinks the gap by this factor
 _FEW = 150  # parameters of K classes; with more, the quick test for separation goes first
@@ -25,7 +26,8 @@ class Judge:
         self._second_order = second_order
         self.separation: Separation | None = None
         self._untested = not (self._objective.l2 or self._objective.l1)
-        self._polishes = second_order and curvature.exact and curvature.whole
+        self._exact_steps = second_order and curvature.exact
+        self._polishes = self._exact_steps and curvature.whole
         self._confirmed = inf  # the least relative gap so far that is within tol
         self._optimum: float | None = None
         self._first = True  # the first iterate seen is not iteration 0 if the fit was resumed
@@ -59,21 +61,24 @@ class Judge:
 
         Where separation is complete, returns a point that shows it.
         """
-        regular = iteration is None or (
-            iteration >= _SEPARATION_TEST and iteration.bit_count() == 1
-        )
+        if not self._untested:
+            return point
         # With many classes most rare columns lack one, and a full search has little to add to that.
         curvature, many = self._curvature, self._objective.classes > 2 and point.theta.size > _FEW
         first, self._first = self._first and iteration is not None, False
-        if not (self._untested and (regular or (many and first))):
+        regular = iteration is None or self._is_due(point, iteration)
+        if not (regular or (many and first)):
             return point
-        if many or not curvature.exact:
+        sampled = curvature if isinstance(curvature, SampledCurvature) else None
+        unsettled = iteration is None and not self.separation
+        if unsettled and sampled and sampled.rules_out_separation(point):
+            return point
+        if many or not sampled:
             self.separation = find_plain_separation(self._objective, point.theta)
-        if isinstance(curvature, SampledCurvature):
-            if self.separation and first:
-                curvature.expect_tails(point, self._tol * point.value)
-            elif regular and not self.separation:
-                self.separation, self._untested = find_separation(curvature, point.theta), False
+        if sampled and self.separation and first:
+            sampled.expect_tails(point, self._tol * point.value)
+        elif sampled and regular and not self.separation:
+            self.separation, self._untested = find_separation(curvature, point.theta), False
         if self.separation and self.separation.complete:
             self._untested = False
         if self.separation and self.separation.complete and self._tol:
@@ -81,6 +86,12 @@ class Judge:
             while _NO_LOSS < point.value < inf:
                 point = self._objective.evaluate(8 * point.theta)
         return point
+
+    def _is_due(self, point: Point, iteration: int) -> bool:
+        """Only complete separation ends a fit early, and Newton soon leaves it little loss."""
+        if iteration < _SEPARATION_TEST or iteration.bit_count() > 1:
+            return False
+        return not self._exact_steps or point.value < _LITTLE * self._objective.entropy
 
     def _is_noisy(self, point: Point) -> bool:
         """Whether float32's rounding errors could hide a gap of `tol`, or feign one."""

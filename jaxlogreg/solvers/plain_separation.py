@@ -14,6 +14,14 @@ from jaxlogreg.solvers.separation import Separation, rivals_of, weightiest
 
 
 def find_plain_separation(objective: Objective, theta: Array) -> Separation | None:
+    """What does not separate a few rows, among which every column occurs, separates no more."""
+    few = objective.columns.rows
+    if few is not None and objective.columns.size.all() and not _find(objective.on(few), theta):
+        return None
+    return _find(objective, theta)
+
+
+def _find(objective: Objective, theta: Array) -> Separation | None:
     view, classes = objective.view(theta, float), np.arange(objective.classes)
     wrong, above, below = objective.rows.nearby().sum(_signs, view, classes, cost=objective.cost(2))
     if not wrong:

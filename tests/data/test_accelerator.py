@@ -8,7 +8,7 @@ import pytest
 import scipy.sparse
 
 import jaxlogreg as jl
-from jaxlogreg.data import placement, split
+from jaxlogreg.data import compiled, placement, split
 from jaxlogreg.data.host import HostRows
 from jaxlogreg.fitting import idle_card, tensors
 from jaxlogreg.objective import budget, factor
@@ -43,6 +43,16 @@ def test_the_optimum_without_the_host(entries, dtype, monkeypatch):
     assert oracle.gap(model, X.astype(np.float32), y) < 1e-7
     expected = X.astype(float) @ model.coef + model.intercept
     np.testing.assert_allclose(model.logits(*there(X)), expected, atol=1e-11)
+
+
+def test_a_fit_makes_few_calls(entries, monkeypatch):
+    run, calls = compiled.run, []
+    monkeypatch.setattr(
+        compiled, "run", lambda *args, **static: calls.append(1) or run(*args, **static)
+    )
+    model = jl.fit(*there(*oracle.make(entries // 4, 4, dtype=np.float32)))
+    assert model.status == "converged"
+    assert model.passes < len(calls) <= 15
 
 
 def test_weights_offsets_and_a_rare_column(entries):

@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from jaxlogreg import SeparationWarning, fit
+from jaxlogreg.solvers import judge
 from tests import oracle
 
 
@@ -85,3 +86,11 @@ def test_a_penalty_gives_an_optimum():
     model = fit(X, y, l2=1e-9)
     assert model.status == "converged"
     assert oracle.gap(model, X, y, l2=1e-9) <= 1e-7
+
+
+@pytest.mark.parametrize("classes", [2, 4])
+@pytest.mark.parametrize("n", [300, 40_000])
+def test_a_plain_optimum_needs_no_search(n, classes, monkeypatch):
+    monkeypatch.setattr(judge, "find_separation", lambda *_: pytest.fail("searched"))
+    X, y = oracle.make(n, 5, classes=classes)
+    assert fit(np.c_[X, np.eye(3)[np.arange(n) % 3]], y).status == "converged"
