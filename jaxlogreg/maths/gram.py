@@ -12,7 +12,7 @@ from scipy.sparse import csr_array
 from jaxlogreg.maths.arrays import Array, back_project, csr_view, namespace
 
 # BLAS makes a Gram matrix faster than SciPy from a small block in which 1 entry in so many is set.
-_CROWDED, _SMALL = 30, 2**22
+CROWDED, _SMALL = 30, 2**22
 _NARROW = 32  # columns; for fewer, one large product beats a small one for each pair of classes
 
 
@@ -57,7 +57,7 @@ def pair_grams(X: Array, p: Array, weight: Array, rough: bool = False) -> Array:
 
 
 def _dense_if_crowded(X: Array) -> Array:
-    crowded = isinstance(X, csr_array) and X.shape[0] * X.shape[1] < min(_CROWDED * X.nnz, _SMALL)
+    crowded = isinstance(X, csr_array) and X.shape[0] * X.shape[1] < min(CROWDED * X.nnz, _SMALL)
     return X.toarray() if crowded else X
 
 

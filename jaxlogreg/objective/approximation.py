@@ -11,11 +11,10 @@ from jaxlogreg.data.compiled import ask, compute
 from jaxlogreg.data.resident import ResidentRows
 from jaxlogreg.data.rows import rounding_of
 from jaxlogreg.maths import sums
-from jaxlogreg.maths.arrays import Array, back_project, entrywise, namespace, project
-from jaxlogreg.maths.sums import Block, Params
-from jaxlogreg.objective import budget, stiff
+from jaxlogreg.maths.arrays import Array, namespace, project
+from jaxlogreg.objective import budget, hessian, stiff
 from jaxlogreg.objective.importance import squared_lengths
-from jaxlogreg.objective.objective import Objective, View, pack
+from jaxlogreg.objective.objective import Objective
 from jaxlogreg.objective.roots import Recipe, inverse_roots
 
 _LEAST_VARIANCE = 1e-3  # of the mean, for every row: a column whose rows are all sure may wake up
@@ -30,19 +29,15 @@ class Approximation:
         theta: Array,
         sizes: Array,
         rng: np.random.Generator,
-        *,
-        plain: bool = False,
+        blocks: budget.Blocks,
     ) -> None:
-        """`sizes` are the sample's `row_sizes`. A `plain` one is a diagonal."""
+        """`sizes` are the sample's `row_sizes`."""
         self._objective, self._sample = objective, sample
-        alike = objective.classes > 2 and not theta[..., :-1].any()
-        columns, count, self.passes = (
-            (0, 1, 0.0) if plain else budget.block_shape(objective, alike=alike)
-        )
+        columns, count, _ = blocks
         self._variances, self._reach = _row_variances(sample, theta), compute(_relative, sizes)
         apart = (
             stiff.choose(objective, sample, sizes, self._variances)
-            if 0 < columns < objective.rows.width and not alike
+            if 0 < columns < objective.rows.width and not alike(objective, theta)
             else []
         )
         rest = objective.on(objective.rows.nearby())
@@ -126,7 +121,7 @@ class Approximation:
         self.heavy, self.inverse_diagonal = np.arange(width + 1), np.zeros(width + 1)
         if columns == width and rows.l2:
             return np.zeros((rows.logits_per_row, width + 1))
-        found = diagonal(rows, theta, _LEAST_VARIANCE)
+        found = hessian.diagonal(rows, theta, _LEAST_VARIANCE)
         if not np.isfinite(weights := found[:, :-1].sum(0)).all():
             rows.require_finite()
         heaviest = np.argpartition(-weights, min(columns, width - 1))[:columns]
@@ -137,13 +132,9 @@ class Approximation:
         return known
 
 
-def diagonal(objective: Objective, theta: Array, floor: float = 0.0) -> Array:
-    """That of the mean loss's Hessian, in one pass, with `floor` times the mean for every row."""
-    view = objective.view(theta)
-    found = objective.mean(
-        _diagonal, view, np.asarray(floor, objective.dtype), cost=objective.cost()
-    )
-    return np.atleast_2d(pack(Params(*found)))
+def alike(objective: Objective, theta: Array) -> bool:
+    """Whether K classes still have the same curvature, but for its size."""
+    return objective.classes > 2 and not theta[..., :-1].any()
 
 
 def row_sizes(sample: Objective) -> Array:
@@ -161,7 +152,7 @@ def _rows(sample: Objective) -> ResidentRows:
 
 def _row_variances(sample: Objective, theta: Array) -> Array:
     cost = sample.cost()._replace(stays=True)
-    return _rows(sample).map(_variances, sample.view(theta), cost=cost)
+    return _rows(sample).map(hessian.row_variances, sample.view(theta), cost=cost)
 
 
 def _relative(sizes: Array) -> Array:
@@ -175,17 +166,3 @@ def _moved(now: Array, before: Array, reach: Array) -> Array:
 
 def _totals(variances: Array) -> Array:
     return variances.sum(1, dtype=float)
-
-
-def _variances(block: Block, view: View) -> Array:
-    block = view.read(block)
-    curvature = sums.curvature(view.params, block, view.trace)
-    variances = sums.weighted(sums.family(view.params).variances(curvature), block)
-    return variances.astype(np.float32).reshape(-1, len(block.y))
-
-
-def _diagonal(block: Block, view: View, floor: Array) -> tuple[Array, Array]:
-    variances = _variances(block, view).astype(view.params.coef.dtype)
-    variances += floor * variances.mean() * (1 if block.weight is None else block.weight > 0)
-    squares = entrywise(lambda x: x * x, view.read(block).X)
-    return back_project(variances, squares), variances.sum(-1)

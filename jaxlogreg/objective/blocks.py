@@ -8,16 +8,19 @@ promised there. History is blind to directions not yet tried, so before the fit 
 
 from collections.abc import Sequence
 from functools import cached_property
-from math import inf
+from math import inf, log
 
 import numpy as np
 
 from jaxlogreg.maths.arrays import Array
-from jaxlogreg.objective import budget, fleeing
-from jaxlogreg.objective.approximation import Approximation, diagonal, row_sizes
+from jaxlogreg.objective import budget, fleeing, hessian
+from jaxlogreg.objective.approximation import Approximation, alike, row_sizes
 from jaxlogreg.objective.curvature import SAFETY, Curvature
 from jaxlogreg.objective.objective import Objective, Point
 
+# Passes, for each of `block_choices`. Dearer blocks wait until the descent proves to need them.
+_AT_ONCE = inf, 100, 20
+_SPAN = 3  # steps, at least, over which its pace is taken
 _CHANGE = 0.2  # the share of the rows' curvature that must have moved to warrant a refresh
 _BLOCK_DOUBT, _DIAGONAL_DOUBT = 100, 1e6  # the most that each is suspected of overstating
 _UTMOST_DOUBT = 1e8  # where history is short, or a row is taking its curvature away
@@ -31,10 +34,14 @@ class BlockCurvature(Curvature):
     exact, whole = False, True
     _matrix: Approximation
 
-    def __init__(self, objective: Objective, rng: np.random.Generator, patience: float = 0) -> None:
-        """For the first `patience` steps there are no blocks, but only a diagonal."""
+    def __init__(
+        self, objective: Objective, rng: np.random.Generator, *, plain: bool = False
+    ) -> None:
+        """A `plain` one is a mere diagonal, until the descent proves too slow for that."""
         super().__init__(objective, rng)
-        self._patience, self._refused_at = patience, inf
+        self._choices, self._refused_at = budget.block_choices(objective), inf
+        cheap = [each.passes <= most for each, most in zip(self._choices, _AT_ONCE, strict=False)]
+        self._choice = 0 if plain else sum(cheap) - 1
         self.drawn = objective.rows.pilot(budget.block_sample_rows(objective), rng)
         self.sample = objective.on(self.drawn.reweighted())
         self._history: list[tuple[float, float]] = []  # F without rounding; the promised decrease
@@ -51,19 +58,17 @@ class BlockCurvature(Curvature):
                 self._history[-1][0] + self.objective.rise(self._last, point) if self._last else 0.0
             )
             self._history.append((value, promised))
-            self._last = point
+            self._last, self._bound = point, self.objective.gap_bound(point)
         values, promises = np.array(self._history[len(self._history) // 2 - 1 :]).T
         excess = np.nan_to_num((values - values[-1]) / promises, posinf=0).max()
-        return SAFETY * max(float(excess), 1) * float(promises[-2:].max())
+        return min(SAFETY * max(float(excess), 1) * float(promises[-2:].max()), self._bound)
 
     def confirmed_gap(self, point: Point, enough: float, *, of_sample: bool = False) -> float:
         objective, slope, gap = self.objective, np.atleast_2d(point.slope), self.gap(point)
+        if self._bound <= enough:
+            return gap
         if len(self._history) <= _LEAST_HISTORY and _UTMOST_DOUBT * gap > enough:
             return inf
-        # F curves at least as its L2 penalty does, so this is a bound.
-        bound = float(np.vdot(slope, slope)) / (4 * objective.l2) if objective.l2 else inf
-        if bound <= enough:
-            return max(gap, bound)
         least = self._least_curvature(point)
         if (gap := max(gap, self._doubted_gap(point, least))) > enough:
             return gap
@@ -74,7 +79,7 @@ class BlockCurvature(Curvature):
             return _UTMOST_DOUBT * promised
         # A row that has fled may have left a column with far less curvature than the matrix has.
         near = objective.on(objective.rows.nearby())
-        bends = diagonal(near, point.theta) + least
+        bends = hessian.diagonal(near, point.theta) + least
         alone = np.divide(slope**2, 2 * bends, out=np.zeros_like(slope), where=bends > 0).max()
         if SAFETY * alone > enough:
             self.refresh(point.theta)
@@ -86,8 +91,14 @@ class BlockCurvature(Curvature):
 
     def keep_up(self, point: Point, gaps: Sequence[float], goal: float, *, of_sample: bool) -> None:
         """Refresh while the rows' curvature is still moving, as often as the steps pay for."""
-        if len(gaps) > self._wait:
-            if self._wait == self._patience or self._matrix.change(point.theta) > _CHANGE:
+        if self._choice < (best := len(self._choices) - 1) and len(gaps) > 2 * _SPAN:
+            left = self._steps_left(goal, max(len(gaps) // 3, _SPAN))
+            # The pace tends to slacken, the more so the longer the descent has taken already.
+            if min(left, (left + len(gaps)) / 2.5) > 2 * self._choices[best].passes + _SPAN:
+                self._choice = best
+                self.refresh(point.theta)
+        if self._choice and len(gaps) > self._wait and self._at is not point.theta:
+            if self._matrix.change(point.theta) > _CHANGE:
                 self.refresh(point.theta)
             else:
                 self._wait *= 1.5
@@ -98,19 +109,31 @@ class BlockCurvature(Curvature):
         self.refresh(point.theta)
         self._history, self._last = list(part._history), point
         self._history[-1] = self._history[-1][0], self.newton(point)[1]
+        self._bound = self.objective.gap_bound(point)
 
     def gradient_noise(self) -> float:
         return (_GRADIENT_ERROR * self.objective.eps) ** 2 * self._matrix.amplification
 
     def _factorise(self, theta: Array) -> None:
         vars(self).pop("_matrix", None)  # two would be large
-        plain = len(self._history) < self._patience
-        # The diagonal comes from all rows, so without blocks a few rows will do for the rest.
-        few = self.objective.columns.rows
-        sample = self.objective.on(few) if plain and few else self.sample
-        sizes = row_sizes(sample) if plain else self._sizes
-        self._matrix = Approximation(self.objective, sample, theta, sizes, self._rng, plain=plain)
-        self._wait = self._patience if plain else self._matrix.passes
+        blocks = self._choices[
+            min(self._choice, 1) if alike(self.objective, theta) else self._choice
+        ]
+        sample, few = self.sample, self.objective.columns.rows
+        if self._choice or not few:
+            sizes = self._sizes
+        else:  # the diagonal comes from all rows, and for the rest a few will do
+            sizes = row_sizes(sample := self.objective.on(few))
+        self._matrix = Approximation(self.objective, sample, theta, sizes, self._rng, blocks)
+        self._wait = 3 if alike(self.objective, theta) else blocks.passes
+
+    def _steps_left(self, goal: float, span: int) -> float:
+        """At the pace at which the last `span` steps gained less than those before them."""
+        first, middle, last = (self._history[-1 - i * span][0] for i in (2, 1, 0))
+        if not 0 < middle - last < first - middle:
+            return float(span)
+        ratio = (middle - last) / (first - middle)
+        return span * log(goal * (1 - ratio) / (ratio * (middle - last))) / log(ratio)
 
     @cached_property
     def _sizes(self) -> Array:

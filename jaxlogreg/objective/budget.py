@@ -10,6 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxlogreg.data.compiled import free_bytes
+from jaxlogreg.data.host import HostRows
+from jaxlogreg.data.resident import ResidentRows
 from jaxlogreg.data.rows import Rows, arithmetic_for
 from jaxlogreg.objective.objective import Objective, theta_shape
 
@@ -30,6 +32,8 @@ _ALWAYS_EXACT = 600  # parameters
 _EXACT_PASSES, _EXACT_PASSES_FOR_CLASSES = 150, 20
 _DEAR_HESSIAN = 8  # passes; two such cost more than a diagonal adds on independent columns
 _CHEAP_HESSIAN = 2e8  # always worth it
+_L1_FACTORS = 12  # the steps of an L1 fit factor parts of the Hessian, on the host
+_FEW_ROWS, _FEW_PER_COLUMN = 2_000, 0.7
 
 
 class _Machine(NamedTuple):
@@ -46,24 +50,37 @@ _HOST = _Machine(400_000, 1, 1 / 6, 30, 1 / 45, 0, 1 / 5)
 _ACCELERATOR = _Machine(3_000_000, 1 / 70, 1 / 1_500, 0.05, 1 / 15_000, 15_000, 1 / 1_500)
 
 
-def affords_hessian(rows: Rows, *, penalised: bool) -> bool:
+class Blocks(NamedTuple):
+    """How many columns go in a block, how many blocks there are, and their cost in passes."""
+
+    columns: int
+    number: int
+    passes: float
+
+
+def affords_hessian(rows: Rows, *, penalised: bool, l1: bool = False) -> bool:
     """Whether to keep a full Hessian. Without a penalty it need only fit: it tests separation."""
     parameters = prod(theta_shape(rows))
     if parameters <= _ALWAYS_EXACT:
         return True
     if _MATRIX_COPIES * 8 * parameters**2 > _allowance(rows):
         return False
-    cost = _hessian_cost(rows)
+    cost = _hessian_cost(rows) + l1 * _L1_FACTORS * parameters**3 * _HOST.elimination
     passes = _EXACT_PASSES if len(rows.class_totals) == 2 else _EXACT_PASSES_FOR_CLASSES
     return not penalised or cost < max(passes * rows.n * _pass_per_row(rows), _CHEAP_HESSIAN)
 
 
-def passes_without_hessian(rows: Rows) -> float:
-    """For how long a mere diagonal is worth trying on independent columns; 0 if not at all."""
-    if rows.sparse or len(rows.class_totals) > 2 or rows.width <= _ALWAYS_EXACT:
-        return 0.0
-    passes = _hessian_cost(rows) / (_of_passes(rows).call + rows.n * _pass_per_row(rows))
-    return min(3 * passes, _EXACT_PASSES) if passes > _DEAR_HESSIAN else 0.0
+def may_do_without_hessian(rows: Rows) -> bool:
+    """Whether a Hessian is so dear, and a pass so cheap, that a diagonal is worth a try."""
+    many = prod(theta_shape(rows)) > _ALWAYS_EXACT or (rows.sparse and rows.n > _SMALL)
+    resident = isinstance(rows, ResidentRows)
+    return many and resident and _hessian_cost(rows) > _DEAR_HESSIAN * _pass_cost(rows)
+
+
+def has_few_rows(rows: Rows) -> bool:
+    """Whether the products of all pairs of rows are sooner had than the passes that they save."""
+    dense = isinstance(rows, HostRows) and not rows.sparse
+    return dense and rows.n <= min(_FEW_ROWS, _FEW_PER_COLUMN * rows.width)
 
 
 def gains_by_float32(rows: Rows) -> bool:
@@ -78,7 +95,9 @@ def pilot_rows(rows: Rows) -> int:
     size = max(_PILOT_ROWS, _PILOT_PER_PARAMETER * prod(theta_shape(rows)))
     if samples_stay(rows) or sample_rows(rows) <= 2 * size:
         size = sample_rows(rows)
-    return rows.n if rows.n <= max(_SMALL, 2 * size) else size
+    factoring = _factor_cost(rows, prod(theta_shape(rows)))
+    cheap = rows.in_memory and rows.n * _hessian_per_row(rows) < factoring
+    return rows.n if cheap or rows.n <= max(_SMALL, 2 * size) else size
 
 
 def sample_rows(rows: Rows) -> int:
@@ -114,22 +133,23 @@ def block_sample_rows(objective: Objective) -> int:
     return int(min(by_logits, spare / 2 / _row_bytes(rows), 100_000))
 
 
-def block_shape(objective: Objective, *, alike: bool) -> tuple[int, int, float]:
-    """How many columns go in a block, how many blocks, and for how many passes.
+def block_choices(objective: Objective) -> list[Blocks]:
+    """From the cheapest to the best: none, one block for all classes, and one for each.
 
-    While classes are `alike`, one block serves them all. With L1 there is none: its inverse would
-    count on coefficients that are held at zero.
+    With L1 there is no block: its inverse would count on coefficients that are held at zero.
     """
-    rows, classes = objective.rows, objective.logits_per_row
+    rows, classes, machine = objective.rows, objective.logits_per_row, _of_samples(objective.rows)
     most = 0 if objective.l1 else _SPARSE_BLOCK if rows.sparse else _DENSE_BLOCK
-    columns = min(
-        rows.width, most, rows.n // 2, int((_allowance(rows) / (8 * _MATRIX_COPIES)) ** 0.5)
-    )
-    count = classes if 4 * classes * columns**2 <= _spare(rows) else 1
-    machine = _of_samples(rows)
-    each = columns**3 * (BLOCK_ROWS_PER_COLUMN * machine.product + machine.elimination / 2)
-    passes = 3 + 2 * rows.sparse + 0.6 * count * each / pass_cost(objective)
-    return (columns, 1, 3) if alike else (columns, count, passes)
+    columns = min(rows.width, most, int((_allowance(rows) / (8 * _MATRIX_COPIES)) ** 0.5))
+    if not objective.l2 or columns < rows.width:
+        columns = min(columns, rows.n // 2)
+    drawn, reads = min(BLOCK_ROWS_PER_COLUMN * columns, rows.n), 3 + 2 * rows.sparse
+    each = columns**2 * (drawn * machine.product + columns * machine.elimination / 2)
+    each *= 0.6 / pass_cost(objective)
+    choices = [Blocks(0, 1, reads), Blocks(columns, 1, reads + each)]
+    if classes > 1 and 4 * classes * columns**2 <= _spare(rows):
+        choices.append(Blocks(columns, classes, reads + classes * each))
+    return choices
 
 
 def history_length(objective: Objective) -> int:
@@ -138,8 +158,7 @@ def history_length(objective: Objective) -> int:
 
 
 def pass_cost(objective: Objective) -> float:
-    rows = objective.rows
-    return _of_passes(rows).call + rows.n * _pass_per_row(rows)
+    return _pass_cost(objective.rows)
 
 
 def refresh_cost(sample: Objective) -> float:
@@ -154,6 +173,10 @@ def _of_passes(rows: Rows) -> _Machine:
 
 def _of_samples(rows: Rows) -> _Machine:
     return _ACCELERATOR if samples_stay(rows) else _HOST
+
+
+def _pass_cost(rows: Rows) -> float:
+    return _of_passes(rows).call + rows.n * _pass_per_row(rows)
 
 
 def _hessian_cost(rows: Rows) -> float:

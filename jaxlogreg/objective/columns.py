@@ -14,6 +14,7 @@ from jaxlogreg.maths.sums import Block
 ROWS = 512  # enough to tell a column's order of magnitude
 _ENTRIES = 2**16  # fewer rows are taken if they are so wide
 _PAIRED = 128  # rows; their products tell the trace of C^2 to within some percent
+_EVEN = 4  # times the chance that two entries share a column, were all columns equally common
 _INDEPENDENT = 1.3  # times the width; a diagonal then steers as well as a Hessian would
 _LARGEST = 1e140  # squares of values, and of their inverses, must stay well within float64
 
@@ -38,13 +39,15 @@ class Columns(NamedTuple):
         return np.divide(roots, present, out=np.ones_like(roots), where=present > 0) ** 4
 
     def look_independent(self) -> bool:
-        """Whether the correlation matrix C of dense columns is near the identity.
+        """Whether the correlation matrix C of the columns is near the identity.
 
         For two scaled rows the mean of (x.x')^2 is the trace of C^2, which is at least the width.
+        A few sparse rows can only show whether some columns are far more common than the rest.
         """
         assert self.rows is not None
         if issparse(X := self.rows.X):
-            return False
+            counts = np.bincount(X.indices)
+            return bool(X.shape[1] * (counts @ (counts - 1)) < _EVEN * X.nnz**2)
         X = (X[:: -(-len(X) // _PAIRED)] - self.shift) / np.where(self.size > 0, self.size, 1)
         products = X[::2] @ X[1::2].T
         most = _INDEPENDENT * np.count_nonzero(self.size) * products.size

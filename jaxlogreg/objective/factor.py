@@ -93,14 +93,23 @@ def factor_at(
     return strong or found.factored(as_stored=as_stored or bool(objective.l2))
 
 
-def guessed_factor(objective: Objective) -> Factor:
-    """As it would be for the null model, were the columns uncorrelated. It reads no rows."""
-    shares = objective.rows.class_totals / objective.total_weight
-    bends = shares.prod() if objective.classes == 2 else shares[:, None]
-    curvature = bends * np.maximum(objective.squares, objective.variances)
-    curvature[..., :-1] += 2 * objective.ridge
-    basis = np.diag((objective.free / np.sqrt(curvature)).ravel())
-    return Factor(basis.reshape(-1, *objective.shape), np.zeros((0, *objective.shape)))
+class _Guess(Factor):
+    """A diagonal, whose basis is kept as the inverse roots of its entries."""
+
+    def solve(self, gradient: Array) -> Array:
+        return self.variances * gradient
+
+    @cached_property
+    def variances(self) -> Array:
+        return self.basis**2
+
+
+def guessed_factor(objective: Objective, theta: Array) -> Factor:
+    """As it would be, were the columns uncorrelated. It only solves."""
+    bends = hessian.diagonal(objective, theta).reshape(theta.shape)
+    bends[..., :-1] += 2 * objective.ridge
+    roots = np.where(objective.free & (bends > 0), bends, np.inf) ** -0.5
+    return _Guess(roots, np.zeros((0, *theta.shape)))
 
 
 class _Matrix:

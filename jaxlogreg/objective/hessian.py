@@ -1,4 +1,4 @@
-"""The Hessian of an objective's mean loss on its own rows: as a matrix, or as a product.
+"""The Hessian of an objective's mean loss on its own rows: as a matrix, a diagonal or a product.
 
 Given steps `after`, it leaves out the rows that flee along them.
 """
@@ -8,7 +8,8 @@ import numpy as np
 from jaxlogreg.data.compiled import compute, fetch
 from jaxlogreg.data.rows import Cost
 from jaxlogreg.maths import sums
-from jaxlogreg.maths.arrays import Array, project
+from jaxlogreg.maths.arrays import Array, back_project, entrywise, project
+from jaxlogreg.maths.gram import CROWDED
 from jaxlogreg.maths.sums import Block, Params
 from jaxlogreg.objective import fleeing
 from jaxlogreg.objective.objective import Objective, View, pack, unpack
@@ -23,7 +24,9 @@ def with_diagonal(
     objective: Objective, theta: Array, after: Array, dtype: Array, *, stays: bool
 ) -> tuple[Array, Array]:
     """`matrix`, which with `stays` is left on its device, and its diagonal."""
-    cost = Cost(theta.size // (4 * objective.logits_per_row) + 1, 2 * theta.size, stays)
+    width, entries = objective.rows.width, int(objective.rows.entries_per_row)
+    copied = width if CROWDED * entries > width or objective.rows.device else entries
+    cost = Cost(copied // 4 + 1, 2 * theta.size, stays)
     view = objective.view(theta, np.promote_types(dtype, objective.dtype))
     steps = None if after is None else unpack(after, view.trace.dtype)
     function = _rough_hessian if dtype == np.float32 else _hessian
@@ -32,6 +35,15 @@ def with_diagonal(
     if not np.isfinite(diagonal := fetch(diagonal)).all():
         objective.require_finite()
     return found, diagonal
+
+
+def diagonal(objective: Objective, theta: Array, floor: float = 0.0) -> Array:
+    """That of the mean loss's Hessian, in one pass, with `floor` times the mean for every row."""
+    view = objective.view(theta)
+    found = objective.mean(
+        _diagonal, view, np.asarray(floor, objective.dtype), cost=objective.cost()
+    )
+    return np.atleast_2d(pack(Params(*found)))
 
 
 def times(objective: Objective, theta: Array, directions: Array) -> Array:
@@ -52,6 +64,22 @@ def measure(
         _measure, objective.view(theta, float), steps, unpack(directions, float), cost=cost
     )
     return pack(Params(*product)), small
+
+
+def row_variances(block: Block, view: View) -> Array:
+    block = view.read(block)
+    curvature = sums.curvature(view.params, block, view.trace)
+    variances = sums.weighted(sums.family(view.params).variances(curvature), block)
+    return variances.astype(np.float32).reshape(-1, len(block.y))
+
+
+def _diagonal(block: Block, view: View, floor: Array) -> tuple[Array, Array]:
+    variances = row_variances(block, view).astype(view.params.coef.dtype)
+    variances += floor * variances.mean() * (1 if block.weight is None else block.weight > 0)
+    squares = entrywise(lambda x: x * x, view.read(block).X)
+    if block.weight is not None:  # a row without weight may have overflowed, and 0 * inf is NaN
+        squares = entrywise(lambda x: x.clip(max=np.finfo(x.dtype).max), squares)
+    return back_project(variances, squares), variances.sum(-1)
 
 
 def _divided(total: Array, by: Array) -> tuple[Array, Array]:

@@ -17,6 +17,7 @@ from jaxlogreg.maths.sums import Block, Params
 from jaxlogreg.objective import fused
 from jaxlogreg.objective.columns import Columns
 
+_LEAST_BEND = 1e-3  # an intercept is taken to curve by this, times F and the least share of a class
 _TRACE = 1e-9  # well below any tol; an L2 penalty keeps directions from fading by itself
 
 
@@ -134,6 +135,19 @@ class Objective:
         return (dot(start.gradient, move) + dot(end.gradient, move)) / 2 + self.l1_rise(
             start.theta, end.theta
         )
+
+    def gap_bound(self, point: Point) -> float:
+        """F - F* at most, since F curves at least as its L2 penalty does.
+
+        The intercepts have none, and what is left of their slope may pass to the coefficients.
+        """
+        if not self.l2:
+            return np.inf
+        intercepts = np.atleast_1d(point.slope[..., -1])
+        passed_on = 2 * sqrt(self.squares.sum() * (intercepts @ intercepts))
+        bends = _LEAST_BEND * min(point.value, 1) * self.rows.class_totals.min() / self.total_weight
+        length = sqrt(dot(point.slope, point.slope)) + passed_on
+        return float(length**2 / (4 * self.l2) + intercepts @ intercepts / (2 * bends))
 
     def l1_rise(self, start: Array, end: Array) -> float:
         return self.l1 and self.l1 * float((np.abs(end) - np.abs(start))[..., :-1].sum())

@@ -52,12 +52,13 @@ class SampledCurvature(Curvature):
         self._hopeful, self._guessed = True, False
         self._use(pilot)
 
-    def guess(self) -> None:
-        """On independent columns, put off a dear Hessian until it is near enough to be the last."""
-        dear = self._refresh_passes(of_sample=True) > _DEAR
-        if dear and not self.objective.l1 and self.objective.columns.look_independent():
-            self.factor, self._guessed = guessed_factor(self.sample), True
+    def guess(self, theta: Array) -> bool:
+        """Where columns look independent, put off a dear Hessian until it can be the last."""
+        dear = not self.objective.l1 and self._refresh_passes(of_sample=True) >= _DEAR
+        if dear and self.objective.columns.look_independent():
+            self.factor, self._guessed = guessed_factor(self.sample, theta), True
             self.version += 1
+        return self._guessed
 
     def solve(self, gradient: Array) -> Array:
         return self.objective.centre(self.factor.solve(gradient))

@@ -7,7 +7,7 @@ from jaxlogreg.objective import budget
 from jaxlogreg.objective.curvature import Curvature
 from jaxlogreg.objective.objective import Point
 from jaxlogreg.objective.sampled import SampledCurvature
-from jaxlogreg.solvers import working_set
+from jaxlogreg.solvers import row_space, working_set
 from jaxlogreg.solvers.descent import Descent, descend
 from jaxlogreg.solvers.method import Settings
 
@@ -15,6 +15,7 @@ from jaxlogreg.solvers.method import Settings
 # closer to it than this part of that distance is wasted.
 _SAMPLE_ERROR = 0.3
 _SURPRISE = 20  # times the gap expected at the sample's optimum
+_LEAST_TOL = 1e-12  # that a start is asked for
 _PILOT_STEPS, _SAMPLE_STEPS = 8, 30  # a sample may be separable though the data is not
 
 
@@ -27,24 +28,15 @@ class Auto:
         self._hopeless = 2 * self._objective.entropy
 
     def start(self, theta: Array | None) -> Point:
-        curvature, warm = self._curvature, theta is not None
-        theta = self._objective.null_model() if theta is None else theta
-        if isinstance(curvature, SampledCurvature) and not warm:
-            curvature.guess()
-        if isinstance(curvature, SampledCurvature) and not curvature.whole:
-            with curvature.restrained():
-                point = descend(
-                    curvature, theta, self._rough, 0 if warm else _PILOT_STEPS, of_sample=True
-                )
-            theta, pilot = point.theta, curvature.sample
-            solved = curvature.full_size and not warm and curvature.gap(point) <= self._rough(point)
-            if solved:
-                curvature.settle(theta)
-            curvature.enlarge(point)
-            if not (warm or curvature.whole):
-                solved = solved and curvature.sample is pilot
-                return self._from_samples(curvature, theta, solved)
-        return self._objective.evaluate(theta)
+        objective, curvature, warm = self._objective, self._curvature, theta is not None
+        theta = objective.null_model() if theta is None else theta
+        if isinstance(curvature, SampledCurvature):
+            guessed = not warm and curvature.guess(theta)
+            if not (curvature.whole or (guessed and budget.may_do_without_hessian(objective.rows))):
+                return self._from_pilot(curvature, theta, warm=warm)
+        elif not (warm or objective.l1) and objective.l2 and budget.has_few_rows(objective.rows):
+            theta = row_space.start(objective, max(self._tol, _LEAST_TOL))
+        return objective.evaluate(theta)
 
     def step(self, point: Point) -> Point | None:
         if point.value > self._hopeless:  # so far out the curvature is no guide: start again
@@ -56,6 +48,19 @@ class Auto:
         if self._working_set and (new := self._working_set.step(point, goal)):
             return new
         return self._descent.step(point, goal)
+
+    def _from_pilot(self, curvature: SampledCurvature, theta: Array, *, warm: bool) -> Point:
+        """Solve the pilot, unless theta is a warm start, and let it show what sample to draw."""
+        steps, pilot = 0 if warm else _PILOT_STEPS, curvature.sample
+        with curvature.restrained():
+            point = descend(curvature, theta, self._rough, steps, of_sample=True)
+        solved = curvature.full_size and not warm and curvature.gap(point) <= self._rough(point)
+        if solved:
+            curvature.settle(point.theta)
+        curvature.enlarge(point)
+        if warm or curvature.whole:
+            return self._objective.evaluate(point.theta)
+        return self._from_samples(curvature, point.theta, solved and curvature.sample is pilot)
 
     def _from_samples(self, curvature: SampledCurvature, theta: Array, solved: bool) -> Point:
         """The first point on all rows; theta may have `solved` the sample already."""

@@ -12,6 +12,7 @@ from scipy.special import softmax
 from bench.problems import embeddings
 from jaxlogreg import SeparationWarning, fit
 from jaxlogreg.data import compiled, placement
+from jaxlogreg.maths import binary
 from jaxlogreg.objective import budget, hessian, stiff
 from jaxlogreg.solvers import descent, working_set
 from tests import awkward, oracle
@@ -243,7 +244,7 @@ def test_l1_on_a_working_set_of_columns(classes, monkeypatch):
 
 @pytest.mark.parametrize("twins", [0, 10])
 def test_independent_columns_need_no_hessian_unless_the_descent_is_slow(twins, monkeypatch):
-    monkeypatch.setattr(budget, "passes_without_hessian", lambda _: 30)
+    monkeypatch.setattr(budget, "may_do_without_hessian", lambda _: True)
     monkeypatch.setattr(hessian, "with_diagonal", lambda *_, **__: pytest.fail("made a Hessian"))
     X, y = oracle.make(1_500, 120)
     X[:, :twins] = X[:, twins : 2 * twins] + X[:, :twins] * np.geomspace(1e-3, 0.1, 10)[:twins]
@@ -262,3 +263,38 @@ def test_one_class_among_many_does_not_leap_and_hold_up_the_rest(monkeypatch):
     assert model.status == unheld.status == "converged"
     assert model.passes < 0.8 * unheld.passes
     assert_allclose(model.history.objective[-1], unheld.history.objective[-1], rtol=2e-7)
+
+
+@pytest.mark.parametrize("classes", [2, 4])
+@pytest.mark.parametrize("fault", ["", "weights and offsets", "no intercept", "a timestamp"])
+def test_far_fewer_rows_than_columns(classes, fault):
+    rng = np.random.default_rng(0)
+    X, y = oracle.make(60, 700, classes=classes, dtype=np.float32)
+    X += 3 * X[:, :1] + 5
+    X[7], options = X[3], {"l2": 1e-3, "fit_intercept": fault != "no intercept"}
+    if fault == "weights and offsets":
+        options["sample_weight"] = np.append(0, rng.lognormal(size=59))
+        options["offset"] = rng.normal(size=60 if classes == 2 else (60, classes))
+        X[0] = 1e30
+    if fault == "a timestamp":
+        X[:, 5] = rng.uniform(1e9, 2e9, 60)
+    model = fit(X, y, **options)
+    assert model.status == "converged"
+    assert model.passes < 10 or fault == "a timestamp"
+    # The optimum is a mixture of the rows, which spares the oracle 700 columns.
+    basis = np.linalg.qr(np.delete(X, 5, 1).T.astype(float))[0]
+    best = oracle.optimum(np.c_[np.delete(X, 5, 1) @ basis, X[:, 5]], y, **options)[0]
+    assert oracle.objective(model.params, X, y, **options) <= best * (1 + 1e-7)
+
+
+@pytest.mark.parametrize("twins", [False, True])
+def test_even_sparse_columns_get_a_block_only_if_the_descent_is_slow(twins, monkeypatch):
+    rng, made = np.random.default_rng(0), []
+    X = sp.random_array((12_000, 150), density=0.03, format="csr", rng=rng)
+    other = sp.random_array(X.shape, density=0.03, format="csr", rng=rng)
+    X = sp.hstack([X, X + other * np.geomspace(1e-2, 1, 150) if twins else other], "csr")
+    y, gram = oracle.draw_labels(X, 2, rng, 20), binary.gram
+    monkeypatch.setattr(binary, "gram", lambda X, *args: made.append(X.shape[1]) or gram(X, *args))
+    model = fit(X, y, l2=1e-7)
+    assert (model.status, max(made)) == ("converged", 300 * twins)
+    assert oracle.gap(model, X, y, l2=1e-7) <= 1e-7
