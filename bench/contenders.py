@@ -6,6 +6,7 @@ coefficients, the intercept, and the passes or iterations that the library repor
 
 from collections.abc import Callable
 from functools import partial
+from math import inf
 from typing import Any
 
 import scipy.sparse
@@ -32,8 +33,8 @@ def scikit_learn(solver: str, **options: Any) -> Solve:
     def solve(problem: Problem, tol: float | None) -> tuple[Any, Any, int]:
         strength = 2 * problem.l2 + problem.l1
         model = LogisticRegression(
-            C=1 / (strength * len(problem.y)),
-            l1_ratio=problem.l1 / strength,
+            C=1 / (strength * len(problem.y)) if strength else inf,
+            l1_ratio=problem.l1 and problem.l1 / strength,
             solver=solver,
             tol=tol,
             max_iter=100_000,
@@ -50,7 +51,10 @@ def glum() -> Solve:
     def solve(problem: Problem, tol: float | None) -> tuple[Any, Any, int]:
         strength = 2 * problem.l2 + problem.l1
         model = GeneralizedLinearRegressor(
-            family="binomial", alpha=strength, l1_ratio=problem.l1 / strength, gradient_tol=tol
+            family="binomial",
+            alpha=strength,
+            l1_ratio=problem.l1 and problem.l1 / strength,
+            gradient_tol=tol,
         ).fit(problem.X, problem.y)
         return model.coef_, model.intercept_, model.n_iter_
 
@@ -145,10 +149,10 @@ def peers_for(problem: Problem) -> list[str]:
     narrow = problem.X.shape[1] * (classes if classes > 2 else 1) <= 5_000  # a Hessian fits
     able = {
         "sklearn newton-cholesky": narrow and not problem.l1,
-        "LIBLINEAR": classes == 2 and (sparse or problem.l1),
+        "LIBLINEAR": classes == 2 and ((sparse and problem.l2) or problem.l1),
         "sklearn newton-cg": not problem.l1,
         "sklearn lbfgs": not problem.l1,
-        "LIBLINEAR dual": classes == 2 and sparse and not problem.l1,
+        "LIBLINEAR dual": classes == 2 and sparse and problem.l2 and not problem.l1,
         "glum": classes == 2 and narrow,
         "skglm": classes == 2 and problem.l1,
         "optax.lbfgs": not (sparse or problem.l1),

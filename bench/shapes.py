@@ -4,6 +4,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 
 from bench.problems import Maker, Problem, correlating, with_c
 
@@ -17,6 +18,7 @@ def _made(
     classes: int = 2,
     strength: float = 2.0,
     C: float = 1.0,
+    l1: float = 0.0,
 ) -> Problem:
     rng = np.random.default_rng([n, d, 2027])
     X = rng.standard_t(1.5, (n, d)) if kind == "heavy tails" else rng.standard_normal((n, d))
@@ -25,6 +27,8 @@ def _made(
     if kind == "categories":
         shares = np.geomspace(1, 1e-4, d - 10)
         X[:, 10:] = np.arange(d - 10) == rng.choice(d - 10, n, p=shares / shares.sum())[:, None]
+    if kind == "sparse":
+        X = scipy.sparse.csr_array(X * (rng.random((n, d)) < 20 / d))
     logits = X @ rng.standard_normal((d, classes))
     logits *= strength / np.median(np.abs(logits[:, 0] - logits[:, 1])) / 1.5
     logits[:, 1] -= 11.2 * (kind == "rare")
@@ -32,7 +36,8 @@ def _made(
     if kind == "sorted":
         order = np.lexsort((X[:, 0], y))
         X, y = X[order], y[order]
-    return with_c(np.asfortranarray(X) if kind == "column-major" else X, y, C)
+    problem = with_c(np.asfortranarray(X) if kind == "column-major" else X, y, C)
+    return problem._replace(l2=0.0, l1=l1) if l1 else problem
 
 
 SHAPES: dict[str, Maker] = {
@@ -53,4 +58,13 @@ SHAPES: dict[str, Maker] = {
     "500kx60-column-major": partial(_made, 500_000, 60, kind="column-major"),
     "100kx200-weak-penalty": partial(_made, 100_000, 200, kind="correlated", C=1e4),
     "100kx200-strong-penalty": partial(_made, 100_000, 200, kind="correlated", C=1e-5),
+    "2kx25-correlated-no-penalty": partial(_made, 2_000, 25, kind="correlated", C=np.inf),
+    "400kx80-correlated-no-penalty": partial(_made, 400_000, 80, kind="correlated", C=np.inf),
+    "25kx900-no-penalty": partial(_made, 25_000, 900, C=np.inf),
+    "300x4000-correlated": partial(_made, 300, 4_000, kind="correlated"),
+    "800x800-correlated-8-classes": partial(_made, 800, 800, kind="correlated", classes=8),
+    "1500x400-sparse": partial(_made, 1_500, 400, kind="sparse"),
+    "40kx2500-sparse": partial(_made, 40_000, 2_500, kind="sparse"),
+    "600x12-l1": partial(_made, 600, 12, l1=5e-3),
+    "4kx800-correlated-l1": partial(_made, 4_000, 800, kind="correlated", l1=1e-3),
 }

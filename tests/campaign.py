@@ -27,22 +27,30 @@ def problem(seed, largest=40_000):
 
 
 def wide(seed):
-    """Word counts, or correlated dense columns, with a weak or strong penalty of either kind."""
+    """Word counts, even sparse columns or dense ones, with a weak or strong penalty or none."""
     rng = np.random.default_rng(seed)
-    n, d, words = rng.integers(200, 2_500), rng.integers(620, 900), rng.random() < 0.6
-    if words:
+    kind = rng.choice(["words", "even", "correlated", "independent"], p=[0.35, 0.15, 0.3, 0.2])
+    classes = rng.choice([2, 3], p=[0.8, 0.2])
+    n, d = int(rng.choice([400, 2_500, 5_000]) * rng.uniform(0.3, 1)), rng.integers(620, 900)
+    d //= 1 if classes == 2 else classes
+    X = rng.standard_normal((n, d))
+    if kind == "words":
         X = rng.poisson(rng.lognormal(0, 1.2, (n, 1)) * 3 / np.arange(1, d + 1))
-    else:
-        X = rng.standard_normal((n, d)) + rng.standard_normal((n, 5)) @ rng.normal(0, 2, (5, d))
+    elif kind == "even":
+        X *= rng.random((n, d)) < 0.02
+    elif kind == "correlated":
+        X += rng.standard_normal((n, 5)) @ rng.normal(0, 2, (5, d))
     X = X.astype(rng.choice([np.float32, np.float64]))
-    y = oracle.draw_labels(X / (X.std(0) + 0.1), 2, rng, 4)
-    y[:2] = 0, 1
-    options = (
-        {"l1": 10 ** rng.uniform(-3.5, -2)}
-        if rng.random() < 0.4
-        else {"l2": 10 ** rng.uniform(-7, -1)}
-    )
-    return sp.csr_array(X) if words else X, y, options, ["words" if words else "wide"]
+    y = oracle.draw_labels(X / (X.std(0) + 0.1), classes, rng, 4)
+    y[:classes] = np.arange(classes)
+    options = {"l2": 10 ** rng.uniform(-7, -1)}
+    if rng.random() < 0.3:
+        options = {"l1": 10 ** rng.uniform(-3.5, -2)}
+    elif kind == "independent" and n > 3_000:
+        options = {"l2": 0.0}
+    elif rng.random() < 0.2:
+        X[rng.integers(n), 0] = 10 ** rng.uniform(3, 9)
+    return sp.csr_array(X) if kind in ("words", "even") else X, y, options, [kind]
 
 
 def verdict(X, y, options):

@@ -12,9 +12,10 @@ from jaxlogreg.data.resident import ResidentRows
 from jaxlogreg.data.rows import rounding_of
 from jaxlogreg.maths import sums
 from jaxlogreg.maths.arrays import Array, namespace, project
+from jaxlogreg.maths.sums import Block
 from jaxlogreg.objective import budget, hessian, stiff
 from jaxlogreg.objective.importance import squared_lengths
-from jaxlogreg.objective.objective import Objective
+from jaxlogreg.objective.objective import Objective, View
 from jaxlogreg.objective.roots import Recipe, inverse_roots
 
 _LEAST_VARIANCE = 1e-3  # of the mean, for every row: a column whose rows are all sure may wake up
@@ -152,7 +153,11 @@ def _rows(sample: Objective) -> ResidentRows:
 
 def _row_variances(sample: Objective, theta: Array) -> Array:
     cost = sample.cost()._replace(stays=True)
-    return _rows(sample).map(hessian.row_variances, sample.view(theta), cost=cost)
+    return _rows(sample).map(_variances, sample.view(theta), cost=cost)
+
+
+def _variances(block: Block, view: View) -> Array:
+    return hessian.row_variances(block, view).astype(np.float32)
 
 
 def _relative(sizes: Array) -> Array:

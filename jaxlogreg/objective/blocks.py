@@ -80,12 +80,15 @@ class BlockCurvature(Curvature):
         # A row that has fled may have left a column with far less curvature than the matrix has.
         near = objective.on(objective.rows.nearby())
         bends = hessian.diagonal(near, point.theta) + least
-        alone = np.divide(slope**2, 2 * bends, out=np.zeros_like(slope), where=bends > 0).max()
-        if SAFETY * alone > enough:
+        alone = np.divide(slope, bends, out=np.zeros_like(slope), where=bends > 0)
+        if SAFETY * (alone * slope).max() / 2 > enough:
             self.refresh(point.theta)
             return inf
-        if _UTMOST_DOUBT * promised > enough and fleeing.reach(near, step) > _FLEEING:
-            self._refused_at = promised
+        # Or it may be leaving now. Each column's own step shows that, where the matrix is stale.
+        steps = np.stack([step, alone.reshape(step.shape)])
+        if _UTMOST_DOUBT * promised > enough and max(fleeing.reaches(near, steps)) > _FLEEING:
+            self._refused_at, self._choice = promised, len(self._choices) - 1
+            self.refresh(point.theta)
             return _UTMOST_DOUBT * promised
         return gap
 

@@ -84,7 +84,7 @@ def factor_at(
     With `as_stored`, as with a penalty, the last bits of X count, and only exact ties are flat.
     """
     made = partial(_Matrix, objective, theta, after, damping, matrix, stays=stays)
-    if hopeful and budget.gains_by_float32(objective.rows):
+    if hopeful and matrix is None and budget.gains_by_float32(objective.rows):
         if strong := made(np.dtype(np.float32)).if_strong():
             return strong
         hopeful = False

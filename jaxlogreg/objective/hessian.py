@@ -67,14 +67,15 @@ def measure(
 
 
 def row_variances(block: Block, view: View) -> Array:
+    """Each row's weighted curvature by each logit: shape (logits, n)."""
     block = view.read(block)
     curvature = sums.curvature(view.params, block, view.trace)
     variances = sums.weighted(sums.family(view.params).variances(curvature), block)
-    return variances.astype(np.float32).reshape(-1, len(block.y))
+    return variances.reshape(-1, len(block.y))
 
 
 def _diagonal(block: Block, view: View, floor: Array) -> tuple[Array, Array]:
-    variances = row_variances(block, view).astype(view.params.coef.dtype)
+    variances = row_variances(block, view)
     variances += floor * variances.mean() * (1 if block.weight is None else block.weight > 0)
     squares = entrywise(lambda x: x * x, view.read(block).X)
     if block.weight is not None:  # a row without weight may have overflowed, and 0 * inf is NaN

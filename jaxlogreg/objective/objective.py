@@ -87,6 +87,11 @@ class Objective:
         other.total_weight = float(other.rows.class_totals.sum())
         return other
 
+    def repenalised(self, l2: float, l1: float) -> "Objective":
+        other = self.on(self.rows)
+        other.l2, other.ridge, other.l1 = l2, l2, l1
+        return other
+
     def evaluate(self, theta: Array) -> Point:
         """F and its gradient, in one pass."""
         function, cost = self.summand()

@@ -1,13 +1,11 @@
 """One sample, and where it can be one Hessian, for the fits along a path of penalties."""
 
 from collections.abc import Sequence
-from copy import copy
 
 import numpy as np
 
 from jaxlogreg.maths.arrays import Array
 from jaxlogreg.objective import budget, fleeing, hessian
-from jaxlogreg.objective.factor import factor_at
 from jaxlogreg.objective.objective import Objective
 from jaxlogreg.objective.proximal import ProximalCurvature
 from jaxlogreg.objective.sampled import SampledCurvature
@@ -28,7 +26,7 @@ def along_path(
     The weakest penalty comes first, since it asks the most of the sample. Either all have an L1
     penalty or none has, and likewise for L2.
     """
-    rows, objective = objective.rows, _with(objective, *penalties[0])
+    rows, objective = objective.rows, objective.repenalised(*penalties[0])
     first = (ProximalCurvature if objective.l1 else SampledCurvature)(
         objective, rows.pilot(budget.pilot_rows(rows), rng), rng
     )
@@ -39,26 +37,5 @@ def along_path(
         if at is None or not fleeing.reach(first.sample, theta - at) <= _ALIKE:
             at = theta
             matrix = hessian.matrix(first.sample, at, dtype=np.float64 if objective.l1 else None)
-        curvature = copy(first)
-        curvature.objective = _with(first.objective, *penalty)
-        curvature.sample = _with(first.sample, *penalty)
-        _adopt(curvature, at, matrix)
-        found.append(curvature)
+        found.append(first.repenalised(*penalty, at, matrix))
     return found
-
-
-def _with(objective: Objective, l2: float, l1: float) -> Objective:
-    other = objective.on(objective.rows)
-    other.l2 = other.ridge = l2
-    other.l1 = l1
-    return other
-
-
-def _adopt(curvature: SampledCurvature, theta: Array, matrix: Array) -> None:
-    """Do what `refresh` does, with the data's Hessian at hand."""
-    curvature.factor = factor_at(curvature.sample, theta, matrix=matrix)
-    curvature._at = curvature._made_at = theta
-    curvature._ridge = curvature.sample.ridge
-    curvature.version += 1
-    if isinstance(curvature, ProximalCurvature):
-        curvature._matrix = matrix

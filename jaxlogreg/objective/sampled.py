@@ -6,8 +6,9 @@ could overstate the curvature, and so understate the gap.
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from copy import copy
 from math import exp, inf, log, sqrt
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -156,6 +157,16 @@ class SampledCurvature(Curvature):
         finally:
             sample.ridge, self._at = objective.l2, None
 
+    def repenalised(self, l2: float, l1: float, theta: Array, matrix: Array) -> Self:
+        """A copy for other penalties, refreshed with the sample's Hessian at theta."""
+        other = copy(self)
+        other.objective, other.sample = (
+            each.repenalised(l2, l1) for each in (self.objective, self.sample)
+        )
+        other._factorise(theta, matrix)
+        other._at, other.version = theta, self.version + 1
+        return other
+
     def settle(self, theta: Array) -> None:
         """Refresh, unless the factor is nearly that at theta already and asking is cheaper."""
         if self._refresh_passes(of_sample=True) < _DEAR or self.drift(theta) > _STALE:
@@ -223,11 +234,16 @@ class SampledCurvature(Curvature):
             *map(budget.pass_cost, (self.sample, self.objective)),
         )
 
-    def _factorise(self, theta: Array) -> None:
+    def _factorise(self, theta: Array, matrix: Array = None) -> None:
         self._made_at, self._ridge = theta, self.sample.ridge
         self._damped, self._damping = self._damping, max(self._damping / 4, self._least_damping)
         self.factor = factor_at(
-            self.sample, theta, damping=self._damped, stays=True, hopeful=self._hopeful
+            self.sample,
+            theta,
+            matrix=matrix,
+            damping=self._damped,
+            stays=True,
+            hopeful=self._hopeful,
         )
         self._hopeful, self._guessed = self.factor.strong, False
 

@@ -290,11 +290,21 @@ def test_far_fewer_rows_than_columns(classes, fault):
 @pytest.mark.parametrize("twins", [False, True])
 def test_even_sparse_columns_get_a_block_only_if_the_descent_is_slow(twins, monkeypatch):
     rng, made = np.random.default_rng(0), []
-    X = sp.random_array((12_000, 150), density=0.03, format="csr", rng=rng)
+    X = sp.random_array((12_000, 200), density=0.02, format="csr", rng=rng)
     other = sp.random_array(X.shape, density=0.03, format="csr", rng=rng)
-    X = sp.hstack([X, X + other * np.geomspace(1e-2, 1, 150) if twins else other], "csr")
-    y, gram = oracle.draw_labels(X, 2, rng, 20), binary.gram
+    X = sp.hstack([X, X + other * np.geomspace(1e-2, 1, 200) if twins else other], "csr")
+    y, gram = oracle.draw_labels(X, 2, rng, 8), binary.gram
     monkeypatch.setattr(binary, "gram", lambda X, *args: made.append(X.shape[1]) or gram(X, *args))
     model = fit(X, y, l2=1e-7)
-    assert (model.status, max(made)) == ("converged", 300 * twins)
+    assert (model.status, max(made)) == ("converged", 400 * twins)
     assert oracle.gap(model, X, y, l2=1e-7) <= 1e-7
+
+
+def test_a_diagonal_that_an_outlier_has_left_behind_hides_no_gap():
+    rng = np.random.default_rng(0)
+    X = sp.random_array((12_000, 400), density=0.02, format="lil", rng=rng, dtype=np.float32)
+    y = oracle.draw_labels(X, 2, rng, 8) | (X[:, [0]].toarray()[:, 0] > 0.5)
+    X[np.argmax(y), 0] = 1e8
+    model = fit(X, y, l2=1e-4)
+    assert model.status == "converged"
+    assert oracle.gap(model, X, y, l2=1e-4) <= 1e-7
