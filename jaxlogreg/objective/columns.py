@@ -15,6 +15,7 @@ ROWS = 512  # enough to tell a column's order of magnitude
 _ENTRIES = 2**16  # fewer rows are taken if they are so wide
 _PAIRED = 128  # rows; their products tell the trace of C^2 to within some percent
 _EVEN = 4  # times the chance that two entries share a column, were all columns equally common
+_FULL = 0.25  # of the entries; with more, sparse columns overlap too much for that to tell
 _INDEPENDENT = 1.3  # times the width; a diagonal then steers as well as a Hessian would
 _LARGEST = 1e140  # squares of values, and of their inverses, must stay well within float64
 
@@ -47,7 +48,8 @@ class Columns(NamedTuple):
         assert self.rows is not None
         if issparse(X := self.rows.X):
             counts = np.bincount(X.indices)
-            return bool(X.shape[1] * (counts @ (counts - 1)) < _EVEN * X.nnz**2)
+            even = X.shape[1] * (counts @ (counts - 1)) < _EVEN * X.nnz**2
+            return bool(even and X.nnz < _FULL * X.shape[0] * X.shape[1])
         X = (X[:: -(-len(X) // _PAIRED)] - self.shift) / np.where(self.size > 0, self.size, 1)
         products = X[::2] @ X[1::2].T
         most = _INDEPENDENT * np.count_nonzero(self.size) * products.size
