@@ -13,14 +13,13 @@ from math import inf, log
 import numpy as np
 
 from jaxlogreg.maths.arrays import Array
-from jaxlogreg.objective import budget, fleeing, hessian
+from jaxlogreg.objective import budget, fleeing, hessian, twins
 from jaxlogreg.objective.approximation import Approximation, alike, row_sizes
 from jaxlogreg.objective.curvature import SAFETY, Curvature
 from jaxlogreg.objective.objective import Objective, Point
 
-# Passes, for each of `block_choices`. Dearer blocks wait until the descent proves to need them.
-_AT_ONCE = inf, 100, 20
-_SPAN = 3  # steps, at least, over which its pace is taken
+_SPAN = 3  # steps, at least, over which the descent's pace is taken
+_PATIENCE = 2.5  # the steps taken and left must be so many times those that blocks would save
 _CHANGE = 0.2  # the share of the rows' curvature that must have moved to warrant a refresh
 _BLOCK_DOUBT, _DIAGONAL_DOUBT = 100, 1e6  # the most that each is suspected of overstating
 _UTMOST_DOUBT = 1e8  # where history is short, or a row is taking its curvature away
@@ -40,8 +39,7 @@ class BlockCurvature(Curvature):
         """A `plain` one is a mere diagonal, until the descent proves too slow for that."""
         super().__init__(objective, rng)
         self._choices, self._refused_at = budget.block_choices(objective), inf
-        cheap = [each.passes <= most for each, most in zip(self._choices, _AT_ONCE, strict=False)]
-        self._choice = 0 if plain else sum(cheap) - 1
+        self._blocks = self._choices.none if plain else self._choices.at_once
         self.drawn = objective.rows.pilot(budget.block_sample_rows(objective), rng)
         self.sample = objective.on(self.drawn.reweighted())
         self._history: list[tuple[float, float]] = []  # F without rounding; the promised decrease
@@ -69,7 +67,7 @@ class BlockCurvature(Curvature):
             return gap
         if len(self._history) <= _LEAST_HISTORY and _UTMOST_DOUBT * gap > enough:
             return inf
-        least = self._least_curvature(point)
+        least = objective.least_curvature(point.theta)
         if (gap := max(gap, self._doubted_gap(point, least))) > enough:
             return gap
         if (gap := gap + self._matrix.hidden_gap(slope, least)) > enough:
@@ -84,23 +82,22 @@ class BlockCurvature(Curvature):
         if SAFETY * (alone * slope).max() / 2 > enough:
             self.refresh(point.theta)
             return inf
-        # Or it may be leaving now. Each column's own step shows that, where the matrix is stale.
+        if (gap := max(gap, twins.gap_between(objective, point, bends))) > enough:
+            return gap
+        # A row may be fleeing now. Each column's own step shows that, where the matrix is stale.
         steps = np.stack([step, alone.reshape(step.shape)])
         if _UTMOST_DOUBT * promised > enough and max(fleeing.reaches(near, steps)) > _FLEEING:
-            self._refused_at, self._choice = promised, len(self._choices) - 1
+            self._refused_at, self._blocks = promised, self._choices.best
             self.refresh(point.theta)
             return _UTMOST_DOUBT * promised
         return gap
 
     def keep_up(self, point: Point, gaps: Sequence[float], goal: float, *, of_sample: bool) -> None:
         """Refresh while the rows' curvature is still moving, as often as the steps pay for."""
-        if self._choice < (best := len(self._choices) - 1) and len(gaps) > 2 * _SPAN:
-            left = self._steps_left(goal, max(len(gaps) // 3, _SPAN))
-            # The pace tends to slacken, the more so the longer the descent has taken already.
-            if min(left, (left + len(gaps)) / 2.5) > 2 * self._choices[best].passes + _SPAN:
-                self._choice = best
-                self.refresh(point.theta)
-        if self._choice and len(gaps) > self._wait and self._at is not point.theta:
+        if self._blocks is not self._choices.best and self._is_too_slow(len(gaps), goal):
+            self._blocks = self._choices.best
+            self.refresh(point.theta)
+        elif self._blocks is not self._choices.none and len(gaps) > self._wait:
             if self._matrix.change(point.theta) > _CHANGE:
                 self.refresh(point.theta)
             else:
@@ -119,35 +116,32 @@ class BlockCurvature(Curvature):
 
     def _factorise(self, theta: Array) -> None:
         vars(self).pop("_matrix", None)  # two would be large
-        blocks = self._choices[
-            min(self._choice, 1) if alike(self.objective, theta) else self._choice
-        ]
-        sample, few = self.sample, self.objective.columns.rows
-        if self._choice or not few:
-            sizes = self._sizes
-        else:  # the diagonal comes from all rows, and for the rest a few will do
+        blocks, sample, few = self._blocks, self.sample, self.objective.columns.rows
+        if blocks.number > 1 and alike(self.objective, theta):
+            blocks = blocks._replace(number=1, passes=_SPAN)
+        if few and blocks is self._choices.none:  # the diagonal comes from all rows in any case
             sizes = row_sizes(sample := self.objective.on(few))
+        else:
+            sizes = self._sizes
         self._matrix = Approximation(self.objective, sample, theta, sizes, self._rng, blocks)
-        self._wait = 3 if alike(self.objective, theta) else blocks.passes
+        self._wait = blocks.passes
 
-    def _steps_left(self, goal: float, span: int) -> float:
-        """At the pace at which the last `span` steps gained less than those before them."""
+    def _is_too_slow(self, steps: int, goal: float) -> bool:
+        """Whether the best blocks would pay, by the pace of the steps since the last refresh."""
+        if steps <= 2 * (span := max(steps // 3, _SPAN)):
+            return False
         first, middle, last = (self._history[-1 - i * span][0] for i in (2, 1, 0))
-        if not 0 < middle - last < first - middle:
-            return float(span)
-        ratio = (middle - last) / (first - middle)
-        return span * log(goal * (1 - ratio) / (ratio * (middle - last))) / log(ratio)
+        left: float = span
+        if 0 < middle - last < first - middle:
+            ratio = (middle - last) / (first - middle)
+            left *= log(goal * (1 - ratio) / (ratio * (middle - last))) / log(ratio)
+        # Blocks save about half of the steps. An early pace is not to be relied on.
+        worth = 2 * self._choices.best.passes + _SPAN
+        return left > worth and steps + left > _PATIENCE * worth
 
     @cached_property
     def _sizes(self) -> Array:
         return row_sizes(self.sample)
-
-    def _least_curvature(self, point: Point) -> float:
-        """The penalty's; L1 counts as the parabola that touches it at a typical coefficient."""
-        objective = self.objective
-        if not (objective.l1 and (size := np.abs(point.theta[..., :-1])).any()):
-            return 2 * objective.l2
-        return 2 * objective.l2 + objective.l1 * np.count_nonzero(size) / size.sum()
 
     def _doubted_gap(self, point: Point, least: float) -> float:
         """The gap if the penalty were all the curvature there is, within reason."""

@@ -26,6 +26,7 @@ _DEVICE_BYTES = 2**33  # the same on an accelerator, unless that is over a fifth
 _MATRIX_COPIES = 5  # of the Hessian, alive at once while it is factored
 _SPARSE_BLOCK, _DENSE_BLOCK = 500, 4_096  # columns
 BLOCK_ROWS_PER_COLUMN = 8
+_SHARED_BLOCK_AT_ONCE, _OWN_BLOCKS_AT_ONCE = 100, 20  # passes
 _BOUND_BY_PRODUCTS = 48  # parameters; with fewer, reading the rows is most of a Hessian
 _ALWAYS_EXACT = 600  # parameters
 # A full Hessian is worth this many passes: less for K classes, where it must be renewed more often.
@@ -56,6 +57,12 @@ class Blocks(NamedTuple):
     columns: int
     number: int
     passes: float
+
+
+class Choices(NamedTuple):
+    none: Blocks
+    at_once: Blocks  # dearer ones wait until the descent proves to need them
+    best: Blocks
 
 
 def affords_hessian(rows: Rows, *, penalised: bool, l1: bool = False) -> bool:
@@ -133,8 +140,8 @@ def block_sample_rows(objective: Objective) -> int:
     return int(min(by_logits, spare / 2 / _row_bytes(rows), 100_000))
 
 
-def block_choices(objective: Objective) -> list[Blocks]:
-    """From the cheapest to the best: none, one block for all classes, and one for each.
+def block_choices(objective: Objective) -> Choices:
+    """Of no block, one block for all classes, and one for each.
 
     With L1 there is no block: its inverse would count on coefficients that are held at zero.
     """
@@ -146,10 +153,13 @@ def block_choices(objective: Objective) -> list[Blocks]:
     drawn, reads = min(BLOCK_ROWS_PER_COLUMN * columns, rows.n), 3 + 2 * rows.sparse
     each = columns**2 * (drawn * machine.product + columns * machine.elimination / 2)
     each *= 0.6 / pass_cost(objective)
-    choices = [Blocks(0, 1, reads), Blocks(columns, 1, reads + each)]
+    none, shared = Blocks(0, 1, reads), Blocks(columns, 1, reads + each)
+    best = shared
     if classes > 1 and 4 * classes * columns**2 <= _spare(rows):
-        choices.append(Blocks(columns, classes, reads + classes * each))
-    return choices
+        best = Blocks(columns, classes, reads + classes * each)
+    if best.passes <= _OWN_BLOCKS_AT_ONCE:
+        return Choices(none, best, best)
+    return Choices(none, shared if shared.passes <= _SHARED_BLOCK_AT_ONCE else none, best)
 
 
 def history_length(objective: Objective) -> int:

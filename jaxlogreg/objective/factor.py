@@ -93,25 +93,6 @@ def factor_at(
     return strong or found.factored(as_stored=as_stored or bool(objective.l2))
 
 
-class _Guess(Factor):
-    """A diagonal, whose basis is kept as the inverse roots of its entries."""
-
-    def solve(self, gradient: Array) -> Array:
-        return self.variances * gradient
-
-    @cached_property
-    def variances(self) -> Array:
-        return self.basis**2
-
-
-def guessed_factor(objective: Objective, theta: Array) -> Factor:
-    """As it would be, were the columns uncorrelated. It only solves."""
-    bends = hessian.diagonal(objective, theta).reshape(theta.shape)
-    bends[..., :-1] += 2 * objective.ridge
-    roots = np.where(objective.free & (bends > 0), bends, np.inf) ** -0.5
-    return _Guess(roots, np.zeros((0, *theta.shape)))
-
-
 class _Matrix:
     """F's Hessian as arithmetic in `dtype` made it, and the way to measure it exactly."""
 

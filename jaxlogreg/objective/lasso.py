@@ -36,7 +36,7 @@ class Lasso:
                     break
                 active &= ~backwards
             crossings = np.where(step * signs < 0, -x / step, np.inf)
-            first, length = crossings.min(), 1.0
+            first, length = crossings.min(initial=np.inf), 1.0
             while True:  # as far as the first crossing, the model is sure to fall
                 move = np.where(crossings <= length, -x, length * step)
                 change = matrix @ move

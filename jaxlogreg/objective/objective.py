@@ -141,10 +141,18 @@ class Objective:
             start.theta, end.theta
         )
 
+    def least_curvature(self, theta: Array) -> float:
+        """The penalty's; L1 counts as the parabola that touches it at a typical coefficient."""
+        if not (self.l1 and (size := np.abs(theta[..., :-1])).any()):
+            return 2 * self.l2
+        return 2 * self.l2 + self.l1 * np.count_nonzero(size) / size.sum()
+
     def gap_bound(self, point: Point) -> float:
         """F - F* at most, since F curves at least as its L2 penalty does.
 
-        The intercepts have none, and what is left of their slope may pass to the coefficients.
+        The intercepts have no penalty, so this assumes two things, with room to spare: that they
+        curve a little, and that removing their slope g adds no more to the coefficients' than
+        |g| times twice the typical length of a row.
         """
         if not self.l2:
             return np.inf

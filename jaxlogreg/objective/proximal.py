@@ -3,7 +3,7 @@
 import numpy as np
 
 from jaxlogreg.maths.arrays import Array
-from jaxlogreg.objective import hessian
+from jaxlogreg.objective import hessian, twins
 from jaxlogreg.objective.lasso import Lasso
 from jaxlogreg.objective.objective import Objective, Point
 from jaxlogreg.objective.sampled import SampledCurvature
@@ -14,6 +14,11 @@ _DAMPING = {"float32": 1e-9, "float64": 1e-13}
 
 
 class ProximalCurvature(SampledCurvature):
+    def confirmed_gap(self, point: Point, enough: float, *, of_sample: bool = False) -> float:
+        gap = super().confirmed_gap(point, enough, of_sample=of_sample)
+        bends = self._matrix.diagonal().reshape(self.objective.logits_per_row, -1)
+        return max(gap, twins.gap_between(self.objective, point, bends))
+
     def _factorise(self, theta: Array, matrix: Array = None) -> None:
         matrix = hessian.matrix(self.sample, theta, dtype=np.float64) if matrix is None else matrix
         self._matrix, self._model = matrix, _Model(self.objective, matrix)

@@ -14,9 +14,9 @@ import numpy as np
 
 from jaxlogreg.data.sampling import Sample
 from jaxlogreg.maths.arrays import Array
-from jaxlogreg.objective import budget, fleeing, importance
+from jaxlogreg.objective import budget, fleeing, hessian, importance
 from jaxlogreg.objective.curvature import SAFETY, Curvature
-from jaxlogreg.objective.factor import Factor, factor_at, guessed_factor
+from jaxlogreg.objective.factor import Factor, factor_at
 from jaxlogreg.objective.objective import Objective, Point, dot
 from jaxlogreg.objective.overlap import overlaps
 
@@ -50,19 +50,23 @@ class SampledCurvature(Curvature):
         self._known_flat = 0  # how many flat directions all rows are known to have
         self._damping = self._damped = 0.0  # of the next factor, and of the present one
         self._least_damping = 0.0
-        self._hopeful, self._guessed = True, False
+        self._hopeful = True  # that no direction is weak
+        self._guess: Array = None  # the inverse of a diagonal, which stands in for the first factor
         self._use(pilot)
 
     def guess(self, theta: Array) -> bool:
         """Where columns look independent, put off a dear Hessian until it can be the last."""
         dear = not self.objective.l1 and self._refresh_passes(of_sample=True) >= _DEAR
         if dear and self.objective.columns.look_independent():
-            self.factor, self._guessed = guessed_factor(self.sample, theta), True
+            bends = hessian.diagonal(self.sample, theta).reshape(theta.shape)
+            bends[..., :-1] += 2 * self.objective.l2
+            self._guess = 1 / np.where(self.objective.free & (bends > 0), bends, inf)
             self.version += 1
-        return self._guessed
+        return self._guess is not None
 
     def solve(self, gradient: Array) -> Array:
-        return self.objective.centre(self.factor.solve(gradient))
+        step = self.factor.solve(gradient) if self._guess is None else self._guess * gradient
+        return self.objective.centre(step)
 
     def confirmed_gap(self, point: Point, enough: float, *, of_sample: bool = False) -> float:
         if self._damped > self._least_damping:
@@ -128,7 +132,8 @@ class SampledCurvature(Curvature):
         self.distrust(point)
 
     def gradient_noise(self) -> float:
-        return self.objective.eps**2 * float((self.factor.variances @ self.objective.squares).sum())
+        variances = self.factor.variances if self._guess is None else self._guess
+        return self.objective.eps**2 * float((variances @ self.objective.squares).sum())
 
     def drift(self, theta: Array) -> float:
         """The most that any margin of the sample has moved since the factor was made."""
@@ -194,7 +199,7 @@ class SampledCurvature(Curvature):
     def enlarge(self, point: Point) -> None:
         """Go from the pilot to a sample of full size; the factor stays, as a preconditioner."""
         size = budget.sample_rows(self.objective.rows)
-        if self._guessed or not self.version:
+        if self._guess is not None or not self.version:
             self.refresh(point.theta)
         # With a penalty no direction is flat, but those that the pilot never saw have little else.
         unseen = 2 * self._ridge * self.factor.variances[..., :-1] > _GAMBLE_UNIFORM
@@ -245,7 +250,7 @@ class SampledCurvature(Curvature):
             stays=True,
             hopeful=self._hopeful,
         )
-        self._hopeful, self._guessed = self.factor.strong, False
+        self._hopeful, self._guess = self.factor.strong, None
 
     def _drift_and_reach(self, point: Point) -> Sequence[Any]:
         """With the reach of the Newton step, if the same call to the rows can give it."""

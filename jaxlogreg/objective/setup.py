@@ -11,8 +11,9 @@ from jaxlogreg.objective.objective import Objective
 from jaxlogreg.objective.proximal import ProximalCurvature
 from jaxlogreg.objective.sampled import SampledCurvature
 
-# Of a row's squared length. A weaker penalty could not vouch for a fit that has no Hessian.
-_FIRM = 1e-10
+# Of a row's squared length for L2, and of the largest column for L1. A weaker penalty cannot vouch
+# for a fit that has no Hessian.
+_FIRM_L2, _FIRM_L1 = 1e-10, 1e-7
 
 
 def curvature_for(
@@ -22,12 +23,19 @@ def curvature_for(
         described = columns.describe(pilot.reweighted(), centre=fit_intercept and not rows.sparse)
         return Objective(rows, described, l2=l2, l1=l1, fit_intercept=fit_intercept)
 
-    exact = budget.affords_hessian(rows, penalised=bool(l2 or l1), l1=bool(l1))
-    worth_a_try = bool(l2 and not l1) and budget.may_do_without_hessian(rows)
-    if worth_a_try or not exact:
+    pays = budget.affords_hessian(rows, penalised=bool(l2 or l1), l1=bool(l1))
+    dispensable = bool(l2 and not l1) and budget.may_do_without_hessian(rows)
+    if dispensable or not pays:
         objective = objective_from(rows.pilot(columns.ROWS, rng))
-        plain = worth_a_try and (budget.has_few_rows(rows) or objective.columns.look_independent())
-        if not exact or (plain and l2 > _FIRM * objective.squares.sum()):
-            return BlockCurvature(objective, rng, plain=plain)
+        squares = objective.squares
+        firm = l2 > _FIRM_L2 * squares.sum() or l1 > _FIRM_L1 * squares.max() ** 0.5
+        if (
+            dispensable
+            and firm
+            and (budget.has_few_rows(rows) or objective.columns.look_independent())
+        ):
+            return BlockCurvature(objective, rng, plain=True)
+        if not (pays if firm else budget.affords_hessian(rows, penalised=False)):
+            return BlockCurvature(objective, rng)
     pilot = rows.pilot(budget.pilot_rows(rows), rng)
     return (ProximalCurvature if l1 else SampledCurvature)(objective_from(pilot), pilot, rng)

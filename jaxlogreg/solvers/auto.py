@@ -25,7 +25,7 @@ class Auto:
     def __init__(self, curvature: Curvature, settings: Settings) -> None:
         self._objective, self._curvature, self._tol = curvature.objective, curvature, settings.tol
         self._descent, self._working_set = Descent(curvature), working_set.for_curvature(curvature)
-        self._hopeless = 2 * self._objective.entropy
+        self._hopeless, self._max_iter = 2 * self._objective.entropy, settings.max_iter
 
     def start(self, theta: Array | None) -> Point:
         objective, curvature, warm = self._objective, self._curvature, theta is not None
@@ -35,7 +35,7 @@ class Auto:
             if not (curvature.whole or (guessed and budget.may_do_without_hessian(objective.rows))):
                 return self._from_pilot(curvature, theta, warm=warm)
         elif not (warm or objective.l1) and objective.l2 and budget.has_few_rows(objective.rows):
-            theta = row_space.start(objective, max(self._tol, _LEAST_TOL))
+            theta = row_space.start(objective, max(self._tol, _LEAST_TOL), self._max_iter)
         return objective.evaluate(theta)
 
     def step(self, point: Point) -> Point | None:

@@ -13,7 +13,7 @@ from jaxlogreg.maths.sums import Params
 from jaxlogreg.objective.curvature import Curvature
 from jaxlogreg.objective.objective import Point
 from jaxlogreg.solvers.checkpoint import Checkpoint, Snapshot, memory_of, remind
-from jaxlogreg.solvers.judge import Judge
+from jaxlogreg.solvers.judge import SEPARATION_TEST, Judge
 from jaxlogreg.solvers.method import Method, Settings
 from jaxlogreg.solvers.separation import Separation
 
@@ -88,6 +88,8 @@ class Driver:
                     if watch(self._iterate(iteration, point, gap)) and not last:
                         status = "stopped"
                         self._save(point, surely=True)
+                        if iteration >= SEPARATION_TEST:  # which may have been put off
+                            point, iteration = self._last_test(point, iteration)
                         break
             if last or (tol and judge.separation and judge.separation.complete):
                 status = "diverged" if point.value > baseline else "max_iter"
@@ -95,9 +97,7 @@ class Driver:
             new = self._step(point)
             if new is None or not new.value < (_RUNAWAY * baseline if tol else inf):
                 status = "stalled" if new is None else "diverged"
-                if (moved := judge.test_separation(point, None)) is not point:
-                    point, iteration = moved, iteration + 1
-                    self._record(point)
+                point, iteration = self._last_test(point, iteration)
                 break
             point = new
         if judge.separation:
@@ -117,6 +117,13 @@ class Driver:
         point = self._method.start(self._objective.from_params(saved.params))
         remind(self._method, saved.memory)
         return point
+
+    def _last_test(self, point: Point, iteration: int) -> tuple[Point, int]:
+        """For separation. If that is complete, the point that shows it is one more iterate."""
+        if (moved := self._judge.test_separation(point, None)) is point:
+            return point, iteration
+        self._record(moved)
+        return moved, iteration + 1
 
     def _save(self, point: Point, *, surely: bool) -> None:
         if self._checkpoint and (surely or self._checkpoint.due()):

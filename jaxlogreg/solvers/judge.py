@@ -1,6 +1,6 @@
 """How far an iterate is from the optimum, and whether there is one; the same for every method."""
 
-from math import inf
+from math import inf, prod
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from jaxlogreg.solvers.descent import descend
 from jaxlogreg.solvers.plain_separation import find_plain_separation
 from jaxlogreg.solvers.separation import Separation, find_separation
 
-_SEPARATION_TEST = 4  # the iteration at which to look, unless the fit ends sooner
+SEPARATION_TEST = 4  # the iteration at which to look, unless the fit ends sooner
 _LITTLE = 0.15  # of the loss of knowing nothing; with more, the default solver looks at the end
 _NO_LOSS = 1e-10  # where a completely separated fit is left: every row is classified rightly
 _POLISH = 4  # small data is polished while each step shrinks the gap by this factor
@@ -26,6 +26,8 @@ class Judge:
         self._second_order = second_order
         self.separation: Separation | None = None
         self._untested = not (self._objective.l2 or self._objective.l1)
+        # With many classes most rare columns lack one, and a full search has little to add to that.
+        self._many = self._objective.classes > 2 and prod(self._objective.shape) > _FEW
         self._exact_steps = second_order and curvature.exact
         self._polishes = self._exact_steps and curvature.whole
         self._confirmed = inf  # the least relative gap so far that is within tol
@@ -63,33 +65,35 @@ class Judge:
         """
         if not self._untested:
             return point
-        # With many classes most rare columns lack one, and a full search has little to add to that.
-        curvature, many = self._curvature, self._objective.classes > 2 and point.theta.size > _FEW
         first, self._first = self._first and iteration is not None, False
-        regular = iteration is None or self._is_due(point, iteration)
-        if not (regular or (many and first)):
-            return point
-        sampled = curvature if isinstance(curvature, SampledCurvature) else None
-        unsettled = iteration is None and not self.separation
-        if unsettled and sampled and sampled.rules_out_separation(point):
-            return point
-        if many or not sampled:
+        if iteration is None or self._is_due(point, iteration):
+            self._search(point, at_end=iteration is None)
+        elif first and self._many:
             self.separation = find_plain_separation(self._objective, point.theta)
-        if sampled and self.separation and first:
-            sampled.expect_tails(point, self._tol * point.value)
-        elif sampled and regular and not self.separation:
-            self.separation, self._untested = find_separation(curvature, point.theta), False
-        if self.separation and self.separation.complete:
-            self._untested = False
-        if self.separation and self.separation.complete and self._tol:
+            if self.separation and isinstance(self._curvature, SampledCurvature):
+                self._curvature.expect_tails(point, self._tol * point.value)
+        if not (self.separation and self.separation.complete):
+            return point
+        self._untested = False
+        if self._tol:
             point = self.widen(point._replace(theta=self.separation.direction))
             while _NO_LOSS < point.value < inf:
                 point = self._objective.evaluate(8 * point.theta)
         return point
 
+    def _search(self, point: Point, *, at_end: bool) -> None:
+        curvature = self._curvature
+        if not isinstance(curvature, SampledCurvature):
+            self.separation = find_plain_separation(self._objective, point.theta)
+        elif self.separation or not (at_end and curvature.rules_out_separation(point)):
+            if self._many:
+                self.separation = find_plain_separation(self._objective, point.theta)
+            if not self.separation:
+                self.separation, self._untested = find_separation(curvature, point.theta), False
+
     def _is_due(self, point: Point, iteration: int) -> bool:
         """Only complete separation ends a fit early, and Newton soon leaves it little loss."""
-        if iteration < _SEPARATION_TEST or iteration.bit_count() > 1:
+        if iteration < SEPARATION_TEST or iteration.bit_count() > 1:
             return False
         return not self._exact_steps or point.value < _LITTLE * self._objective.entropy
 

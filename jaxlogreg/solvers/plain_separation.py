@@ -14,7 +14,7 @@ from jaxlogreg.solvers.separation import Separation, rivals_of, weightiest
 
 
 def find_plain_separation(objective: Objective, theta: Array) -> Separation | None:
-    """What does not separate a few rows, among which every column occurs, separates no more."""
+    """A few rows go first: if every column occurs there and none separates them, none will."""
     few = objective.columns.rows
     if few is not None and objective.columns.size.all() and not _find(objective.on(few), theta):
         return None

@@ -22,7 +22,7 @@ _COLUMNS = 1_024  # are converted to float64 at a time
 _STEPS = 500
 
 
-def start(objective: Objective, tol: float) -> Array:
+def start(objective: Objective, tol: float, steps: int) -> Array:
     """A theta that is within `tol`, unless rounding has lost small columns beside large ones."""
     assert isinstance(objective.rows, HostRows)
     block, intercept = objective.rows.block, objective.fit_intercept
@@ -44,7 +44,7 @@ def start(objective: Objective, tol: float) -> Array:
     lower, order, rank, _ = dpstrf(gram.T, lower=True, overwrite_a=True)
     lower, order = np.tril(lower[:, :rank]), order - 1
     rows = HostRows(block.beside(lower, kept[order]), objective.classes)
-    found = _optimum(rows, objective, tol)
+    found = _optimum(rows, objective, tol, min(steps, _STEPS))
     mixture = np.zeros((*found.intercept.shape, len(kept)))
     mixture[..., order[:rank]] = solve_triangular(lower[:rank], found.coef.T, "T", lower=True).T
     coef = np.concatenate([mixture @ X for X in parts(starts)], axis=-1)
@@ -52,13 +52,14 @@ def start(objective: Objective, tol: float) -> Array:
     return objective.from_params(Params(coef, found.intercept - coef @ origin))
 
 
-def _optimum(rows: HostRows, like: Objective, tol: float) -> Params:
+def _optimum(rows: HostRows, like: Objective, tol: float, steps: int) -> Params:
     rng = np.random.default_rng(0)
     curvature = curvature_for(rows, l2=like.l2, l1=0, fit_intercept=like.fit_intercept, rng=rng)
     objective = curvature.objective
 
     def goal(point: Point) -> float:
-        """So near that the penalty alone will show it, on the user's columns too."""
-        return curvature.gap(point) * tol * point.value / (4 * objective.gap_bound(point))
+        """The gap at which the penalty's bound, too, would be well within `tol`."""
+        bound, enough = objective.gap_bound(point), tol * point.value / 4
+        return np.inf if bound <= enough else curvature.gap(point) * enough / bound
 
-    return objective.to_params(descend(curvature, objective.null_model(), goal, _STEPS).theta)
+    return objective.to_params(descend(curvature, objective.null_model(), goal, steps).theta)

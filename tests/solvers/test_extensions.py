@@ -308,3 +308,25 @@ def test_a_diagonal_that_an_outlier_has_left_behind_hides_no_gap():
     model = fit(X, y, l2=1e-4)
     assert model.status == "converged"
     assert oracle.gap(model, X, y, l2=1e-4) <= 1e-7
+
+
+@pytest.mark.parametrize("penalty", ["l1", "l2"])
+@pytest.mark.filterwarnings("ignore::jaxlogreg.ConvergenceWarning")
+def test_times_of_start_and_end_hide_no_gap(curvature, penalty, request):
+    rng = np.random.default_rng(0)
+    X, y = oracle.make(1_000, 20)
+    X[:, 1] = 100 * (rng.standard_normal(1_000) + y)
+    known = fit(X, y, **{penalty: 1e-5})
+    X[:, 0] = 1.7e12 + rng.uniform(0, 3e10, 1_000)
+    X[:, 1] += X[:, 0]
+    model = fit(X, y, max_iter=100, **{penalty: 1e-5})
+    assert model.status == "converged" or "hessian-l2" not in request.node.name
+    near = model.history.objective[-1] < 1.01 * known.history.objective[-1]
+    assert near or model.status != "converged"
+
+
+@pytest.mark.parametrize("shape", [(4, 1_500), (4, 0)])
+@pytest.mark.parametrize("penalty", ["l1", "l2"])
+def test_rows_that_tell_nothing(shape, penalty):
+    model = fit(np.ones(shape), [0, 1, 0, 1], fit_intercept=False, **{penalty: 0.01})
+    assert (model.status, model.coef.any()) == ("converged", False)

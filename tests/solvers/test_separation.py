@@ -94,3 +94,11 @@ def test_a_plain_optimum_needs_no_search(n, classes, monkeypatch):
     monkeypatch.setattr(judge, "find_separation", lambda *_: pytest.fail("searched"))
     X, y = oracle.make(n, 5, classes=classes)
     assert fit(np.c_[X, np.eye(3)[np.arange(n) % 3]], y).status == "converged"
+
+
+def test_a_fit_that_is_stopped_still_names_a_separating_column():
+    X, y = oracle.make(500, 3)
+    X[:, 2] = y * (np.arange(500) < 10)
+    with pytest.warns(SeparationWarning, match="column 2"):
+        model = fit(X, y, callback=lambda iterate: iterate.iteration == 4)
+    assert (model.status, model.iterations) == ("separated", 4)
