@@ -162,7 +162,7 @@ def _variances(block: Block, view: View) -> Array:
 
 def _relative(sizes: Array) -> Array:
     xp = namespace(sizes)
-    return xp.nan_to_num(sizes / xp.median(sizes), posinf=0).astype(np.float32) + 1
+    return xp.nan_to_num((sizes / xp.median(sizes)).astype(np.float32), posinf=0) + 1
 
 
 def _moved(now: Array, before: Array, reach: Array) -> Array:
