@@ -67,6 +67,9 @@ class BlockCurvature(Curvature):
             return gap
         if len(self._history) <= _LEAST_HISTORY and _UTMOST_DOUBT * gap > enough:
             return inf
+        promises = [promised for _, promised in self._history[-3:]]
+        if self._bound * promises[-1] <= enough * promises[0]:
+            return self._bound  # which two more steps will settle, sooner than the checks below
         least = objective.least_curvature(point.theta)
         if (gap := max(gap, self._doubted_gap(point, least))) > enough:
             return gap

@@ -4,6 +4,7 @@ Solvers see one float64 array `theta` of shape (d + 1,), or (K, d + 1) for K cla
 coefficients in the user's units, then the intercept at the columns' shift.
 """
 
+from functools import cached_property
 from math import sqrt
 from typing import Any, NamedTuple
 
@@ -79,6 +80,12 @@ class Objective:
         shares = self.rows.class_totals / self.total_weight
         return -float(shares @ np.log(shares))
 
+    @cached_property
+    def _mean_row(self) -> float:
+        """How long a weighted mean of rows may be: twice the plain mean, plus much scatter."""
+        means = np.maximum(self.squares - self.variances, 0)
+        return 2 * sqrt(means.sum()) + sqrt(self.squares.sum() / 10)
+
     def on(self, rows: Rows | Block) -> "Objective":
         """The same objective on other rows, such as a sample."""
         other = object.__new__(Objective)
@@ -152,12 +159,12 @@ class Objective:
 
         The intercepts have no penalty, so this assumes two things, with room to spare: that they
         curve a little, and that removing their slope g adds no more to the coefficients' than
-        |g| times twice the typical length of a row.
+        |g| times the length of a weighted mean of rows.
         """
         if not self.l2:
             return np.inf
         intercepts = np.atleast_1d(point.slope[..., -1])
-        passed_on = 2 * sqrt(self.squares.sum() * (intercepts @ intercepts))
+        passed_on = self._mean_row * sqrt(intercepts @ intercepts)
         bends = _LEAST_BEND * min(point.value, 1) * self.rows.class_totals.min() / self.total_weight
         length = sqrt(dot(point.slope, point.slope)) + passed_on
         return float(length**2 / (4 * self.l2) + intercepts @ intercepts / (2 * bends))

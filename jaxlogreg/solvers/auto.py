@@ -44,7 +44,9 @@ class Auto:
             if (null := self._objective.evaluate(self._objective.null_model())).value < point.value:
                 self._curvature.refresh(null.theta)
                 return null
-        goal = max(self._tol, 1e-15) * point.value
+        # Small data is polished, and with L1 no history makes up for a stale Hessian on the way.
+        polished = self._objective.l1 and self._curvature.exact and self._curvature.whole
+        goal = max(0 if polished else self._tol, 1e-15) * point.value
         if self._working_set and (new := self._working_set.step(point, goal)):
             return new
         return self._descent.step(point, goal)
