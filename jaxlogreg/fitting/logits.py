@@ -11,12 +11,18 @@ from jaxlogreg.maths import binary, softmax
 from jaxlogreg.maths.arrays import Array
 from jaxlogreg.quoting import listed
 
+_AT_A_TIME = 2**13  # rows; longer temporaries would be fresh memory each time, which is slow
+
 
 def probabilities(logits: Array) -> Array:
     """Shape (n, K), also for two classes."""
-    if logits.ndim == 1:
-        return np.stack(binary.probabilities(logits), axis=1)
-    return softmax.probabilities(logits.T).T
+    if logits.ndim == 2:
+        return softmax.probabilities(logits.T).T
+    both = np.empty((len(logits), 2), logits.dtype)
+    for start in range(0, len(logits), _AT_A_TIME):
+        rows = slice(start, start + _AT_A_TIME)
+        both[rows, 0], both[rows, 1] = binary.probabilities(logits[rows])
+    return both
 
 
 def log_probabilities(logits: Array) -> Array:
