@@ -42,3 +42,8 @@ def test_offsets_are_not_forgotten():
     assert_allclose(model.logits(X, offset=offset), X @ model.coef + model.intercept + offset)
     with pytest.raises(ValueError, match="fitted with offsets"):
         model.predict(X)
+
+
+def test_probabilities_of_many_rows():
+    rows = np.tile(X, (20_000 // len(X) + 1, 1))
+    assert_allclose(MODEL.predict_proba(rows), np.exp(MODEL.predict_log_proba(rows)))
