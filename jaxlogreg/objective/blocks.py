@@ -107,6 +107,12 @@ class BlockCurvature(Curvature):
                 self._wait *= 1.5
         self._matrix.follow(point.theta)
 
+    def trace_at(self, theta: Array) -> float:
+        """Refresh a plain one, and give the sum of a class's diagonal."""
+        self.refresh(theta)
+        inverse = self._matrix.inverse_diagonal
+        return float((1 / inverse[inverse > 0]).sum() / len(inverse))
+
     def take_over(self, part: "BlockCurvature", point: Point) -> None:
         """Go on where a descent on some of the columns has arrived, with its history."""
         self.refresh(point.theta)

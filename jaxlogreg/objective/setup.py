@@ -34,7 +34,10 @@ def curvature_for(
             and firm
             and (budget.has_few_rows(rows) or objective.columns.look_independent())
         ):
-            return BlockCurvature(objective, rng, plain=True)
+            plain = BlockCurvature(objective, rng, plain=True)
+            # Its diagonal is that of all rows, and shows an outlier that the pilot has missed.
+            if firm := l2 > _FIRM_L2 * plain.trace_at(objective.null_model()):
+                return plain
         if not (pays if firm else budget.affords_hessian(rows, penalised=False)):
             return BlockCurvature(objective, rng)
     pilot = rows.pilot(budget.pilot_rows(rows), rng)

@@ -13,7 +13,7 @@ from bench.problems import embeddings
 from jaxlogreg import SeparationWarning, fit
 from jaxlogreg.data import compiled, placement
 from jaxlogreg.maths import binary
-from jaxlogreg.objective import budget, hessian, stiff
+from jaxlogreg.objective import budget, hessian, setup, stiff
 from jaxlogreg.solvers import descent, working_set
 from tests import awkward, oracle
 
@@ -300,7 +300,8 @@ def test_even_sparse_columns_get_a_block_only_if_the_descent_is_slow(twins, monk
     assert oracle.gap(model, X, y, l2=1e-7) <= 1e-7
 
 
-def test_a_diagonal_that_an_outlier_has_left_behind_hides_no_gap():
+def test_a_diagonal_that_an_outlier_has_left_behind_hides_no_gap(monkeypatch):
+    monkeypatch.setattr(setup, "_FIRM_L2", 0)  # as if there were no room for a Hessian
     rng = np.random.default_rng(0)
     X = sp.random_array((12_000, 400), density=0.02, format="lil", rng=rng, dtype=np.float32)
     y = oracle.draw_labels(X, 2, rng, 8) | (X[:, [0]].toarray()[:, 0] > 0.5)
