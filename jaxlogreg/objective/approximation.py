@@ -1,8 +1,8 @@
 """A matrix that stands for the Hessian where there are too many parameters for that.
 
 Each class gets a dense block for the heaviest columns, which are all of them unless X is sparse or
-very wide, and a diagonal for the rest. Classes share one block if there is no room for more. Sparse
-rows that are far longer than the others are kept apart: see `stiff`.
+very wide, and a diagonal for the rest. Classes share one block if more would not fit or not pay.
+Sparse rows that are far longer than the others are kept apart: see `stiff`.
 """
 
 import numpy as np
