@@ -14,6 +14,8 @@ import numpy as np
 
 from jaxlogreg.data.parcel import Parcel
 from jaxlogreg.maths.arrays import Array
+from jaxlogreg.maths.sparse import Csr
+from jaxlogreg.maths.sums import Block
 
 HOST = "cpu"  # the platform of the devices that are no accelerator
 TRIED_JAX = (0, 11, 2)  # the release on which the ways to speed up a GPU have been run
@@ -79,6 +81,12 @@ def fetch(results: Any) -> Any:
     return results.opened() if isinstance(results, Parcel) else results
 
 
+def fetch_rows(block: Block) -> Block:
+    """Rows on the host, as NumPy's or SciPy's."""
+    block = fetch(block)
+    return block._replace(X=block.X.on_host()) if isinstance(block.X, Csr) else block
+
+
 def send(X: Array, device: Any) -> Array:
     with jax.enable_x64(True):
         return jax.device_put(X, device)
@@ -95,6 +103,7 @@ def accelerates(device: Any) -> bool:
 
 
 def on_accelerator(array: Array) -> bool:
+    array = array.values if isinstance(array, Csr) else array
     return isinstance(array, jax.Array) and accelerates(next(iter(array.devices())))
 
 

@@ -12,7 +12,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlogreg.data.compiled import ask, compute, fetch, on_accelerator, rounded_up, start
+from jaxlogreg.data.compiled import (
+    accelerates,
+    ask,
+    compute,
+    fetch,
+    fetch_rows,
+    on_accelerator,
+    rounded_up,
+    start,
+)
 from jaxlogreg.data.host import host_rows
 from jaxlogreg.data.meter import Meter
 from jaxlogreg.data.resident import ResidentRows
@@ -21,6 +30,7 @@ from jaxlogreg.data.sampling import Lottery, Sample, first_true
 from jaxlogreg.data.shuffling import shuffled_whole, to_device
 from jaxlogreg.maths.arrays import Array
 from jaxlogreg.maths.loops import map_blocks, rows_per_block, sum_blocks
+from jaxlogreg.maths.sparse import Entries
 from jaxlogreg.maths.sums import Block
 
 _RUN = 8  # neighbouring rows in an even sample; the host draws a number for each run
@@ -46,10 +56,9 @@ class DeviceRows(ResidentRows):
     def start(self, loop: Any, function: BlockFunction, args: tuple[Any, ...], cost: Cost) -> Any:
         """Set a pass going, without waiting for it."""
         self.meter.passes += 1
-        entries, data = int(self.entries_per_row) + cost.values_per_row, self.placed
-        size = rows_per_block(
-            entries * (cost.values_per_row if self.sparse else 1), max(cost.least_rows, 16)
-        )
+        entries, values, data = int(self.entries_per_row), cost.values_per_row, self.placed
+        held = (entries + 1) * values if self.sparse else entries + values
+        size = rows_per_block(held, max(cost.least_rows, 16))
         if self.sparse:
             data = data._replace(X=data.X.holding(self._most_entries(size)))
         return (compute if cost.stays else start)(
@@ -57,9 +66,9 @@ class DeviceRows(ResidentRows):
         )
 
     def take(self, indices: Array) -> Block:
-        if self.sparse:
+        if self.in_memory:
             return self.block.select(indices)
-        return ask(Block.select, self.placed, _padded(indices)).select(slice(len(indices)))
+        return fetch_rows(ask(_select, *self._selection(indices))).select(slice(len(indices)))
 
     def pilot(self, size: int, rng: np.random.Generator) -> Sample:
         return super().pilot(rounded_up(size) if self.accelerated else size, rng)
@@ -96,24 +105,23 @@ class DeviceRows(ResidentRows):
 
     def _whole(self) -> Block:
         if self.accelerated:
-            return fetch(self.block._replace(X=None))._replace(
-                X=self.block.X if self.sparse else self._X
-            )
+            return fetch(self.block._replace(X=None))._replace(X=self._X)
         return self.on_host()
 
     def _sample(self, indices: Array, chance: Array, scores: Array = None) -> Sample:
-        if self.sparse or not self.accelerated:
+        if not self.accelerated:
             return super()._sample(indices, chance, scores)
-        X, *rest = compute(Block.select, self.placed, _padded(indices))
-        block, padding = Block(X, *fetch(tuple(rest))), (0, len(X) - len(indices))
-        if len(X) == len(indices):
-            return Sample(block, chance, scores)
-        weight = np.ones(len(X)) if block.weight is None else block.weight.copy()
-        weight[len(indices) :] = 0
-        scores = None if scores is None else np.pad(scores, ((0, 0), padding))
-        return Sample(
-            block._replace(weight=weight), np.pad(chance, padding, constant_values=1), scores
-        )
+        X, *rest = compute(_select, *self._selection(indices))
+        return Sample(Block(X, *fetch(tuple(rest))), chance, scores).with_padding()
+
+    def _selection(self, indices: Array) -> tuple[Block, Array]:
+        """The arguments of `_select`."""
+        data = self.placed
+        if not self.sparse:
+            return data, _padded(indices, indices[0] if len(indices) else 0)
+        starts = self.block.X.indptr
+        entries = (starts[indices + 1] - starts[indices]).sum()
+        return data._replace(X=data.X.holding(entries)), _padded(indices, -1)
 
     def _by_lottery(self, scores: Array, sizes: Sequence[int], rng: np.random.Generator) -> Sample:
         if not (self.accelerated and isinstance(scores, jax.Array)):
@@ -133,11 +141,23 @@ class DeviceRows(ResidentRows):
         return int(-np.diff(edges).min(initial=0))
 
 
-def _padded(indices: Array) -> Array:
-    """The same, and the first of them again until the size is a round one."""
-    padded = np.full(rounded_up(len(indices)), indices[0] if len(indices) else 0, np.int64)
+def sent(sample: Sample, device: Any) -> Sample:
+    """A sample of the host, with its X on the device if that is an accelerator."""
+    if device is None or not accelerates(device):
+        return sample
+    X = to_device(Block(sample.block.X), device).X
+    return sample._replace(block=sample.block._replace(X=X))
+
+
+def _padded(indices: Array, filler: int) -> Array:
+    padded = np.full(rounded_up(len(indices)), filler, np.int64)
     padded[: len(indices)] = indices
     return padded
+
+
+def _select(data: Block, indices: Array) -> Block:
+    block = data.select(indices)
+    return block._replace(X=block.X.tocsr()) if isinstance(block.X, Entries) else block
 
 
 def _seed(rng: np.random.Generator) -> Array:

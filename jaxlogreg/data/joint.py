@@ -13,12 +13,13 @@ import numpy as np
 
 from jaxlogreg.data import processes
 from jaxlogreg.data.checksum import MODULUS, checksum
-from jaxlogreg.data.compiled import fetch
+from jaxlogreg.data.compiled import fetch_rows
+from jaxlogreg.data.device import sent
 from jaxlogreg.data.layout import Layout
 from jaxlogreg.data.meter import Meter
 from jaxlogreg.data.resident import ResidentRows
 from jaxlogreg.data.rows import BlockFunction, Cost, Rows
-from jaxlogreg.data.sampling import Lottery, Sample, join
+from jaxlogreg.data.sampling import Lottery, Sample, join_samples
 from jaxlogreg.data.shuffling import shuffled_stream
 from jaxlogreg.data.stream import StreamRows
 from jaxlogreg.maths.arrays import Array
@@ -38,7 +39,7 @@ class JointRows(Rows):
         self.n, self.width, self.dtype, self.sparse, self.entries_per_row = layout
         self.class_totals, self.meter = class_totals, Meter()
         self.meter.passes = int(processes.meet("passes", local.meter.passes if local else 0).max())
-        self._local, self._layout = local, layout
+        self._local, self._layout, self.device = local, layout, local.device if local else None
         self._services: dict[str, Callable[..., Any]] = {}
 
     def lead(self, work: Callable[[], Result], **services: Callable[..., Any]) -> Result:
@@ -71,7 +72,7 @@ class JointRows(Rows):
         return self.order("_sum", function, args, cost._replace(stays=False))
 
     def pilot(self, size: int, rng: np.random.Generator) -> Sample:
-        return self.order("_pilot", size, rng.integers(2**63))
+        return sent(self.order("_pilot", size, rng.integers(2**63)), self.device)
 
     def draw(
         self,
@@ -81,7 +82,7 @@ class JointRows(Rows):
         *args: Any,
         cost: Cost,
     ) -> Sample:
-        return self.order("_draw", sizes, rng.integers(2**63), score, args, cost)
+        return sent(self.order("_draw", sizes, rng.integers(2**63), score, args, cost), self.device)
 
     def shuffled(self, batch_size: int, rng: np.random.Generator) -> Iterator[tuple[Block, Array]]:
         """Each update waits for the last, so the first process takes them all, on all rows."""
@@ -164,7 +165,7 @@ class JointRows(Rows):
 
     def _portable(self, sample: Sample) -> Sample:
         """On the host, in the storage of all rows, and without rows that do not count."""
-        block = self._layout.conform(fetch(sample.block))
+        block = self._layout.conform(fetch_rows(sample.block))
         block = block._replace(y=block.y.astype(bool if len(self.class_totals) == 2 else np.int32))
         chance = np.ones(len(block.y)) if sample.chance is None else sample.chance
         if block.weight is None:
@@ -180,9 +181,7 @@ def _announce(*order: Any) -> tuple[Any, ...]:
 
 
 def _gathered(own: Sample | None) -> Sample:
-    blocks, chances, scores = zip(*filter(None, processes.gather("sample", own)), strict=True)
-    joined = None if scores[0] is None else np.concatenate(scores, axis=1)
-    return Sample(join(blocks), np.concatenate(chances), joined)
+    return join_samples(filter(None, processes.gather("sample", own)))
 
 
 def _own_generator(seed: int) -> np.random.Generator:

@@ -1,6 +1,7 @@
 """Where the rows of a fit or a prediction are read: on one device, on several, or on the host."""
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -14,6 +15,7 @@ from jaxlogreg.data.host import host_rows
 from jaxlogreg.data.resident import ResidentRows
 from jaxlogreg.data.split import SplitRows
 from jaxlogreg.maths.arrays import Array
+from jaxlogreg.maths.sparse import Csr
 from jaxlogreg.maths.sums import Block
 
 _WORTH_A_TRANSFER = 2**25  # bytes; with fewer the host is done before an accelerator has compiled
@@ -35,7 +37,7 @@ def place(
         return _place_sparse(block, classes, devices)
     if isinstance(X, jax.Array) and (devices is None or set(devices) == X.devices()):
         if len(X.devices()) > 1:
-            return SplitRows(block, _shards(X), classes)
+            return _sharded(block, classes)
         if compiled or on_accelerator(X):
             return DeviceRows(block, classes)
     elif devices is None and block.y is not None and X.nbytes >= _WORTH_A_TRANSFER:
@@ -51,7 +53,13 @@ def place(
 
 def where_it_lies(block: Block, classes: int) -> ResidentRows:
     """Rows, such as a sample's, that are not to be moved."""
-    return (DeviceRows if isinstance(block.X, jax.Array) else host_rows)(block, classes)
+    return (DeviceRows if isinstance(block.X, jax.Array | Csr) else host_rows)(block, classes)
+
+
+def device_for(X: Array, devices: Any) -> Any:
+    """The first of the `devices` asked for; else the accelerator on which X lies; else None."""
+    lying = sorted(X.devices(), key=lambda device: device.id) if on_accelerator(X) else [None]
+    return (_chosen(devices) or lying)[0]
 
 
 def _chosen(devices: Any) -> list[Any] | None:
@@ -92,17 +100,29 @@ def _spread(block: Block, classes: int, devices: list[Any]) -> ResidentRows:
     held = [send(X[a:b], device) for (a, b), device in zip(pairwise(edges), devices, strict=True)]
     if len(held[0]) == n:
         return DeviceRows(block._replace(X=held[0]), classes)
-    return SplitRows(block, held, classes)
+    parts = [block.beside(X, slice(*span)) for X, span in zip(held, pairwise(edges), strict=True)]
+    return SplitRows(block, parts, classes)
 
 
-def _shards(X: Array) -> list[Array]:
+def _sharded(block: Block, classes: int) -> SplitRows:
     """One copy of each range of rows, in order."""
+    X = block.X
     if not X.is_fully_addressable:
         raise ValueError("X spans several processes. Give each process its own rows instead.")
     if X.sharding.shard_shape(X.shape)[1] != X.shape[1]:
         raise ValueError("X is sharded by columns. Shard it by rows, or put it on one device.")
-    shards = {shard.index[0].start or 0: shard.data for shard in X.addressable_shards}
-    return [shards[start] for start in sorted(shards)]
+    shards = {shard.index[0].start or 0: shard for shard in X.addressable_shards}
+
+    def beside(shard: Any, field: Array) -> Array:
+        """The field's own shard for these rows, or else those rows by way of the host."""
+        for own in field.addressable_shards if isinstance(field, jax.Array) else ():
+            same = (own.device, own.index[0]) == (shard.device, shard.index[0])
+            if same and own.data.shape[1:] == field.shape[1:]:
+                return own.data
+        return fetch(field)[shard.index[0]]
+
+    parts = [jax.tree.map(partial(beside, shards[start]), block) for start in sorted(shards)]
+    return SplitRows(block, parts, classes)
 
 
 def _room(device: Any) -> float:

@@ -9,11 +9,12 @@ from typing import Any, Self
 import numpy as np
 from scipy.sparse import csr_array
 
-from jaxlogreg.data.compiled import ask, compute, fetch
+from jaxlogreg.data.compiled import ask, compute, fetch, fetch_rows
 from jaxlogreg.data.meter import Meter
 from jaxlogreg.data.rows import BlockFunction, Cost, NotFiniteError, Rows
 from jaxlogreg.data.sampling import Lottery, Sample, spread_evenly
 from jaxlogreg.maths.arrays import Array, entrywise, namespace, project
+from jaxlogreg.maths.sparse import Csr
 from jaxlogreg.maths.sums import Block
 
 # A class with less than this part of an even share is rare, and is sampled more often.
@@ -26,9 +27,9 @@ class ResidentRows(Rows):
     def __init__(self, block: Block, classes: int = 2, meter: Meter | None = None) -> None:
         self.block, self.meter = block, meter or Meter()
         (self.n, self.width), self.dtype = block.X.shape, block.X.dtype
-        self.sparse = isinstance(block.X, csr_array)
+        self.sparse = isinstance(block.X, csr_array | Csr)
         self.entries_per_row = block.X.nnz / max(self.n, 1) if self.sparse else self.width
-        self.in_memory = self.sparse or isinstance(block.X, np.ndarray)
+        self.in_memory = isinstance(block.X, csr_array | np.ndarray)
         self.classes = classes
 
     @cached_property
@@ -81,7 +82,7 @@ class ResidentRows(Rows):
             raise NotFiniteError(int(rows[0]), column, values[column])
 
     def on_host(self) -> Block:
-        return fetch(self.block)
+        return fetch_rows(self.block)
 
     def _whole(self) -> Block:
         """All rows, as a sample holds them."""

@@ -48,7 +48,7 @@ class Rows(ABC):
     class_totals: Array  # the summed weight of each class
     meter: Meter
     device: Any = None  # the JAX device on which passes run, or the first of them
-    accelerated = False  # whether that is an accelerator
+    accelerated = False  # whether that is an accelerator, and holds the rows
 
     @abstractmethod
     def sum(self, function: BlockFunction, *args: Any, cost: Cost) -> tuple[Array, ...]:

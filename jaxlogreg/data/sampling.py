@@ -1,6 +1,6 @@
 """Samples of rows, reweighted so that their sums estimate the sums over all rows."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import jax
@@ -9,6 +9,7 @@ import numpy as np
 from scipy.sparse import issparse, vstack
 
 from jaxlogreg.maths.arrays import Array, namespace
+from jaxlogreg.maths.sparse import Csr
 from jaxlogreg.maths.sums import Block
 
 
@@ -28,6 +29,17 @@ class Sample(NamedTuple):
             return self.block
         weight = 1 / self.chance if self.block.weight is None else self.block.weight / self.chance
         return self.block._replace(weight=None if np.ptp(weight) == 0 else weight / weight.mean())
+
+    def with_padding(self) -> "Sample":
+        """For a block that goes on beyond the rows drawn: the others get no weight."""
+        block, drawn = self.block, len(self.chance)
+        if not any(padding := (0, len(block.y) - drawn)):
+            return self
+        weight = np.ones(len(block.y)) if block.weight is None else block.weight.copy()
+        weight[drawn:] = 0
+        scores = None if self.scores is None else np.pad(self.scores, ((0, 0), padding))
+        chance = np.pad(self.chance, padding, constant_values=1)
+        return Sample(block._replace(weight=weight), chance, scores)
 
 
 def spread_evenly(n: int, size: int, run: int, rng: np.random.Generator) -> Array:
@@ -95,6 +107,8 @@ def join(blocks: Sequence[Block]) -> Block:
         ]
 
     def stacked(parts: Sequence[Array]) -> Array:
+        if isinstance(parts[0], Csr):
+            return _stacked_csr([Csr.of(part) if issparse(part) else part for part in parts])
         if isinstance(parts[0], jax.Array):
             with jax.enable_x64(True):
                 return jnp.concatenate(jax.device_put(parts, parts[0].device))
@@ -103,3 +117,22 @@ def join(blocks: Sequence[Block]) -> Block:
     return Block(
         *(None if parts[0] is None else stacked(parts) for parts in zip(*blocks, strict=True))
     )
+
+
+def join_samples(samples: Iterable[Sample]) -> Sample:
+    """One sample, from samples of the parts of a data set."""
+    blocks, chances, scores = zip(*samples, strict=True)
+    chance = np.concatenate(
+        [np.ones(len(b.y)) if own is None else own for b, own in zip(blocks, chances, strict=True)]
+    )
+    scored = all(own is not None for own in scores)
+    return Sample(join(blocks), chance, np.concatenate(scores, axis=1) if scored else None)
+
+
+def _stacked_csr(parts: Sequence[Csr]) -> Csr:
+    lengths = np.concatenate([[0], *(np.diff(part.indptr) for part in parts)])
+    shape, device = (len(lengths) - 1, parts[0].shape[1]), parts[0].values.device
+    with jax.enable_x64(True):
+        values = jnp.concatenate([part.values[: part.nnz] for part in parts])
+        columns = jnp.concatenate([part.columns[: part.nnz] for part in parts])
+        return Csr(values, columns, jax.device_put(lengths.cumsum(), device), shape, len(values))

@@ -9,14 +9,13 @@ A stream has its own order, and is shuffled only within a larger buffer.
 
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from math import lcm
-from typing import TypeVar
+from typing import Any, TypeVar
 
-import jax
 import numpy as np
 from scipy.sparse import issparse
 
+from jaxlogreg.data.compiled import send
 from jaxlogreg.data.layout import Layout
 from jaxlogreg.data.sampling import join
 from jaxlogreg.maths.arrays import Array
@@ -31,10 +30,10 @@ _RUN = 16  # rows; a cache line's worth of each column of a column-major array
 _ALIGNMENT = 64  # bytes; JAX shares a NumPy buffer only if it starts on such a boundary
 
 
-def to_device(data: Block) -> Block:
-    """The rows as arguments for compiled code."""
-    with jax.enable_x64(True):
-        return jax.device_put(data._replace(X=Csr.of(data.X)) if issparse(data.X) else data)
+def to_device(data: Block, device: Any = None, *, padded: bool = False) -> Block:
+    """The rows as arguments for compiled code; for `padded`, see `Csr.of`."""
+    X = Csr.of(data.X, padded=padded) if issparse(data.X) else data.X
+    return send(data._replace(X=X), device)
 
 
 def shuffled_whole(
@@ -98,7 +97,7 @@ def shuffled_stream(
             return to_device(buffer), rng.permutation(count)
         block = join(parts)
         parts.clear()
-        return shuffled_whole(_with_room(block), block, batch_size, rng)
+        return shuffled_whole(to_device(block, padded=True), block, batch_size, rng)
 
     for piece in pieces:
         if buffer is None and not layout.sparse:
@@ -117,14 +116,6 @@ def shuffled_stream(
                 count = 0
     if count:
         yield filled()
-
-
-def _with_room(data: Block) -> Block:
-    """`to_device` for sparse rows, padded so that buffers of like size share compiled code."""
-    X = Csr.of(data.X)
-    room = 0, X.holding(len(X.values)).capacity - len(X.values)
-    padded = replace(X, values=np.pad(X.values, room), columns=np.pad(X.columns, room))
-    return to_device(data._replace(X=padded))
 
 
 def _copy_runs(source: Array, runs: Array, target: Array) -> None:

@@ -10,11 +10,11 @@ from typing import Any, Self
 import numpy as np
 
 from jaxlogreg.data.compiled import fetch, send
-from jaxlogreg.data.device import DeviceRows
+from jaxlogreg.data.device import DeviceRows, sent
 from jaxlogreg.data.host import add_up, host_rows
 from jaxlogreg.data.resident import ResidentRows
 from jaxlogreg.data.rows import BlockFunction, Cost, Rows
-from jaxlogreg.data.sampling import Sample, join
+from jaxlogreg.data.sampling import Sample, join, join_samples
 from jaxlogreg.data.shuffling import buffer_rows, one_ahead, to_device
 from jaxlogreg.maths.arrays import Array
 from jaxlogreg.maths.loops import map_blocks, sum_blocks
@@ -24,16 +24,13 @@ VISITOR_BYTES = 2**29  # of the rows that come to a device at once; three such m
 
 
 class SplitRows(ResidentRows):
-    """The first rows of X are `held` on devices. Any others visit the first device in each pass."""
+    """The first rows are `held` on devices. Any others visit the first device in each pass."""
 
-    def __init__(self, block: Block, held: Sequence[Array], classes: int) -> None:
-        super().__init__(fetch(block._replace(X=None))._replace(X=block.X), classes)
-        self._edges = np.cumsum([0, *map(len, held)])
-        self._parts = [
-            DeviceRows(self.block.beside(X, slice(*span)), classes)
-            for X, span in zip(held, pairwise(self._edges), strict=True)
-        ]
-        self.device = held[0].device
+    def __init__(self, block: Block, held: Sequence[Block], classes: int) -> None:
+        super().__init__(block, classes)
+        self._edges = np.cumsum([0, *(len(part.X) for part in held)])
+        self._parts = [DeviceRows(part, classes) for part in held]
+        self.device = self._parts[0].device
         self.accelerated = self._parts[0].accelerated
 
     def sum(self, function: BlockFunction, *args: Any, cost: Cost) -> tuple[Array, ...]:
@@ -50,6 +47,13 @@ class SplitRows(ResidentRows):
         each = zip(self._parts, cuts, self._edges, strict=False)
         return join([part.take(indices[slice(*cut)] - first) for part, cut, first in each])
 
+    def pilot(self, size: int, rng: np.random.Generator) -> Sample:
+        if self.in_memory or size >= self.n:
+            return sent(super().pilot(size, rng), self.device)
+        for part in self._parts:
+            part.class_totals = self.class_totals  # a class is rare by its share of all rows
+        return join_samples(part.pilot(self._share(part, size), rng) for part in self._parts)
+
     def draw(
         self,
         sizes: Sequence[int],
@@ -60,16 +64,10 @@ class SplitRows(ResidentRows):
     ) -> Sample:
         """Each part draws its share, so that no row's score leaves its device."""
         self.meter.passes += 1
-        blocks, chances, scores = zip(
-            *(
-                part.draw(
-                    [size * part.n // self.n + 1 for size in sizes], rng, score, *args, cost=cost
-                )
-                for part in self._visited()
-            ),
-            strict=True,
+        return join_samples(
+            part.draw([self._share(part, size) for size in sizes], rng, score, *args, cost=cost)
+            for part in self._visited()
         )
-        return Sample(join(blocks), np.concatenate(chances), np.concatenate(scores, axis=1))
 
     def shuffled(self, batch_size: int, rng: np.random.Generator) -> Iterator[tuple[Block, Array]]:
         self.meter.passes += 1
@@ -100,13 +98,10 @@ class SplitRows(ResidentRows):
         return self
 
     def _whole(self) -> Block:
-        return self._sample(np.arange(self.n), None).block
+        return self.take(np.arange(self.n))
 
-    def _sample(self, indices: Array, chance: Array, scores: Array = None) -> Sample:
-        block = self.take(indices)
-        if self.accelerated:
-            block = block._replace(X=send(block.X, self.device))
-        return Sample(block, chance, scores)
+    def _share(self, part: Rows, size: int) -> int:
+        return size * part.n // self.n + 1
 
     def _pass(self, loop: Any, function: BlockFunction, args: Any, cost: Cost) -> Iterator[Any]:
         self.meter.passes += 1
@@ -123,5 +118,5 @@ class SplitRows(ResidentRows):
         """The rows that no device holds, each lot in transit while the one before it is read."""
         size = max(VISITOR_BYTES // max(self.width * self.dtype.itemsize, 1), 1)
         spans = [slice(start, start + size) for start in range(self._edges[-1], self.n, size)]
-        sent = (self.block.beside(send(self.block.X[span], self.device), span) for span in spans)
-        return (DeviceRows(block, self.classes) for block in (one_ahead(sent) if spans else ()))
+        lots = (self.block.beside(send(self.block.X[span], self.device), span) for span in spans)
+        return (DeviceRows(block, self.classes) for block in (one_ahead(lots) if spans else ()))

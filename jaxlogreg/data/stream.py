@@ -11,6 +11,7 @@ import numpy as np
 
 from jaxlogreg.data import overlap
 from jaxlogreg.data.checksum import chunk_checksum
+from jaxlogreg.data.device import sent
 from jaxlogreg.data.host import add_up
 from jaxlogreg.data.layout import Layout, weighed
 from jaxlogreg.data.ledger import Audit
@@ -54,7 +55,7 @@ class StreamRows(Rows):
         self.n, self.width, self.dtype, self.sparse, self.entries_per_row = layout
         self.class_totals = totals if factors is None else totals * factors
         self.checksum, self.meter = survey.ledger.total, Meter()
-        self.meter.passes = 1
+        self.meter.passes, self.device = 1, survey.device
         self._chunks, self._survey, self._layout = chunks, survey, layout
         self._keys, self._factors, self._keeps_order = keys, factors, True
 
@@ -66,7 +67,7 @@ class StreamRows(Rows):
     def pilot(self, size: int, rng: np.random.Generator) -> Sample:
         sample = self._survey.reservoir.sample(size, self._layout.conform)
         block = sample.block._replace(y=sample.block.y == 1) if self._binary else sample.block
-        return sample._replace(block=weighed(block, self._factors))
+        return sent(sample._replace(block=weighed(block, self._factors)), self.device)
 
     def draw(
         self,
@@ -104,7 +105,7 @@ class StreamRows(Rows):
         if not finite:
             self.require_finite()
         block, scores, _ = survivors()
-        return Sample(block, lottery.chances(scores), scores)
+        return sent(Sample(block, lottery.chances(scores), scores), self.device)
 
     def shuffled(self, batch_size: int, rng: np.random.Generator) -> Iterator[tuple[Block, Array]]:
         return shuffled_stream(self.pieces(rng), self._layout, batch_size, rng)

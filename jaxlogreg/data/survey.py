@@ -9,7 +9,7 @@ from jaxlogreg.data.checksum import chunk_checksum
 from jaxlogreg.data.compiled import on_accelerator
 from jaxlogreg.data.host import host_rows
 from jaxlogreg.data.ledger import Ledger
-from jaxlogreg.data.placement import place, where_it_lies
+from jaxlogreg.data.placement import device_for, place, where_it_lies
 from jaxlogreg.data.reservoir import Reservoir
 from jaxlogreg.data.resident import ResidentRows
 from jaxlogreg.data.rows import Cost
@@ -23,6 +23,7 @@ class Survey:
     def __init__(self, devices: Any = None, *, reuses_buffers: bool = False) -> None:
         self.ledger, self.reservoir, self.reuses_buffers = Ledger(), Reservoir(), reuses_buffers
         self._devices = devices
+        self.device: Any = None  # the first that works on a chunk
 
     def take_in(self, chunks: Iterable[tuple[Block, Array, int]]) -> bool:
         """The first pass. Returns False if it is void: a chunk was overwritten while in use.
@@ -47,6 +48,7 @@ class Survey:
                 in_use = self.depth(block) if number >= overlap.depth(block) else 0
                 yield [partial(task, part, keys) for part in self.parts(block, Cost())], in_use
                 if len(block.y) and len(keys):
+                    self.device = self.device or device_for(block.X, self._devices)
                     rows = where_it_lies(block, len(keys))
                     threads.alone(partial(self.reservoir.offer, rows, size))
 

@@ -25,7 +25,9 @@ def read_targets(X: Array, y: Any, weight: Any, offset: Any) -> tuple[Block, Arr
     given, n = [part for part in (y, weight, offset) if part is not None], X.shape[0]
     if not all(on_accelerator(part) for part in (X, *given)):
         return None
-    if len(set().union(*(part.devices() for part in (X, *given)))) > 1:
+    if not all(part.devices() == X.devices() and part.is_fully_addressable for part in given):
+        return None
+    if len(X.devices()) > 1 and any(part.sharding != y.sharding for part in given):
         return None
     if any(part.dtype.kind not in "biuf" for part in given):
         return None

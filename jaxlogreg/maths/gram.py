@@ -10,6 +10,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from jaxlogreg.maths.arrays import Array, back_project, csr_view, namespace
+from jaxlogreg.maths.sparse import Entries
 
 # BLAS makes a Gram matrix faster than SciPy from a small block in which 1 entry in so many is set.
 CROWDED, _SMALL = 30, 2**22
@@ -57,6 +58,8 @@ def pair_grams(X: Array, p: Array, weight: Array, rough: bool = False) -> Array:
 
 
 def _dense_if_crowded(X: Array) -> Array:
+    if isinstance(X, Entries):  # a card multiplies zeros sooner than it finds pairs of entries
+        return X.toarray()
     crowded = isinstance(X, csr_array) and X.shape[0] * X.shape[1] < min(CROWDED * X.nnz, _SMALL)
     return X.toarray() if crowded else X
 

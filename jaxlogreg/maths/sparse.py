@@ -6,12 +6,21 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
+from scipy.sparse import csr_array
+
+_SHORT = 4_096  # rows; a scatter adds naively, so over more a sum in float32 would lose digits
+# On a GPU the terms of a common column queue for its sum. So there are several sums for each
+# column, as long as those are far fewer than the terms.
+_MOST_QUEUES, _TERMS_PER_SUM = 256, 8
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Entries:
-    """A block of rows as a list of entries, padded with zeros."""
+    """A block of rows as a list of entries, row after row.
+
+    Padding lies beyond the last row and the last column, where a scatter drops it.
+    """
 
     values: Any
     rows: Any
@@ -23,16 +32,40 @@ class Entries:
         return self.values.dtype
 
     def project(self, coef: Any) -> Any:
-        return _scatter(coef[..., self.columns] * self.values, self.rows, self.shape[0])
+        terms = coef[..., self.columns] * self.values
+        logits = jnp.zeros((*terms.shape[:-1], self.shape[0]), terms.dtype)
+        return logits.at[..., self.rows].add(terms, indices_are_sorted=True)
 
     def back_project(self, values: Any) -> Any:
-        return _scatter(values[..., self.rows] * self.values, self.columns, self.shape[1])
+        terms, (n, width) = values[..., self.rows] * self.values, self.shape
+        if n <= _SHORT:
+            sums = jnp.zeros((*terms.shape[:-1], width), terms.dtype)
+            return sums.at[..., self.columns].add(terms)
+        queues = int(np.clip(len(self.rows) // (_TERMS_PER_SUM * width), 1, _MOST_QUEUES))
+        sums = jnp.zeros((*terms.shape[:-1], queues, width), float)
+        sums = sums.at[..., self.rows % queues, self.columns].add(terms.astype(float))
+        return sums.sum(-2).astype(terms.dtype)
+
+    def toarray(self, columns: Any = None) -> Any:
+        """As a dense matrix, of all columns or of some."""
+        (n, width), places = self.shape, self.columns
+        if columns is not None:
+            table = jnp.full(width, width).at[columns].set(jnp.arange(len(columns)))
+            width, places = len(columns), table[places]
+        return jnp.zeros((n, width), self.dtype).at[self.rows, places].add(self.values)
+
+    def tocsr(self) -> "Csr":
+        starts = jnp.searchsorted(self.rows, jnp.arange(self.shape[0] + 1, dtype=self.rows.dtype))
+        return Csr(self.values, self.columns, starts, self.shape, len(self.values))
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Csr:
-    """A whole matrix. Indexing by rows gives `Entries`, `capacity` of them at most."""
+    """A whole matrix. Indexing by rows gives `Entries`, `capacity` of them at most.
+
+    The row -1 has no entries.
+    """
 
     values: Any
     columns: Any
@@ -40,28 +73,49 @@ class Csr:
     shape: tuple[int, int] = field(metadata={"static": True})
     capacity: int = field(metadata={"static": True})
 
+    @classmethod
+    def of(cls, matrix: Any, *, padded: bool = False) -> Self:
+        """`padded` lets matrices of like size share compiled code, at the cost of a copy."""
+        values, columns = matrix.data, matrix.indices
+        if padded or not matrix.nnz:
+            room = 0, _room_for(len(values)) - len(values)
+            values, columns = np.pad(values, room), np.pad(columns, room)
+        return cls(values, columns, matrix.indptr, matrix.shape, len(values))
+
     def __getitem__(self, rows: Any) -> Entries:
         rows = jnp.arange(self.shape[0])[rows] if isinstance(rows, slice) else rows
-        starts = self.starts[rows]
-        lengths = jnp.where(rows < 0, 0, self.starts[rows + 1] - starts)
-        ends, slots = jnp.cumsum(lengths), jnp.arange(self.capacity)
-        owners = jnp.repeat(jnp.arange(len(rows)), lengths, total_repeat_length=self.capacity)
-        sources = jnp.where(slots < ends[-1], slots + (starts - ends + lengths)[owners], 0)
-        values = jnp.where(slots < ends[-1], self.values[sources], 0)
-        return Entries(values, owners, self.columns[sources], (len(rows), self.shape[1]))
+        index = np.int32 if max(self.capacity, len(self.values), len(rows)) < 2**31 else np.int64
+        starts = self.starts[rows].astype(index)
+        lengths = jnp.where(rows < 0, 0, self.starts[rows + 1].astype(index) - starts)
+        ends, slots = jnp.cumsum(lengths, dtype=index), jnp.arange(self.capacity, dtype=index)
+        owners = jnp.cumsum(jnp.zeros_like(slots).at[ends].add(1), dtype=index)
+        sources, real = slots + (starts + lengths - ends)[owners], slots < ends[-1]
+        values = jnp.where(real, self.values[sources], jnp.zeros((), self.dtype))
+        columns = jnp.where(real, self.columns[sources], self.shape[1])
+        return Entries(values, owners, columns, (len(rows), self.shape[1]))
+
+    @property
+    def dtype(self) -> Any:
+        return self.values.dtype
+
+    @property
+    def indptr(self) -> Any:
+        """`starts` on the host."""
+        return np.asarray(self.starts)
+
+    @property
+    def nnz(self) -> int:
+        return int(self.indptr[-1])
 
     def holding(self, entries: int) -> Self:
-        """With room for so many entries; few capacities occur, so little is compiled."""
-        step = 1 << max(int(entries).bit_length() - 2, 3)
-        return replace(self, capacity=(int(entries) // step + 1) * step)
+        return replace(self, capacity=_room_for(entries))
 
-    @classmethod
-    def of(cls, matrix: Any) -> Self:
-        values, columns = (
-            (matrix.data, matrix.indices) if matrix.nnz else (np.zeros(1), np.zeros(1, int))
-        )
-        return cls(values, columns, matrix.indptr, matrix.shape, 0)
+    def on_host(self) -> csr_array:
+        values, columns = (np.asarray(part)[: self.nnz] for part in (self.values, self.columns))
+        return csr_array((values, columns, self.indptr), shape=self.shape, copy=True)
 
 
-def _scatter(terms: Any, places: Any, size: int) -> Any:
-    return jnp.zeros((*terms.shape[:-1], size), terms.dtype).at[..., places].add(terms)
+def _room_for(entries: int) -> int:
+    """Few capacities occur, so little is compiled."""
+    step = 1 << max(int(entries).bit_length() - 2, 3)
+    return (int(entries) // step + 1) * step

@@ -46,7 +46,9 @@ class Approximation:
             weight = (
                 np.ones(rest.rows.n) if (own := _rows(rest).block.weight) is None else own.copy()
             )
-            weight[apart], self._reach[apart], self._variances[:, apart] = 0, 0, 0
+            kept = np.ones(rest.rows.n, bool)
+            weight[apart], kept[apart] = 0, False
+            self._reach, self._variances = compute(_only, self._reach, self._variances, kept)
             rest.rows = _rows(rest).reweighted(weight)
         if not np.isfinite(totals := ask(_totals, self._variances)).all():
             objective.require_finite()
@@ -163,6 +165,10 @@ def _variances(block: Block, view: View) -> Array:
 def _relative(sizes: Array) -> Array:
     xp = namespace(sizes)
     return xp.nan_to_num((sizes / xp.median(sizes)).astype(np.float32), posinf=0) + 1
+
+
+def _only(reach: Array, variances: Array, kept: Array) -> tuple[Array, Array]:
+    return namespace(reach).where(kept, reach, 0), namespace(reach).where(kept, variances, 0)
 
 
 def _moved(now: Array, before: Array, reach: Array) -> Array:

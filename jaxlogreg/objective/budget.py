@@ -25,7 +25,7 @@ _SPARE_BYTES = 2**27  # may be used however small X is
 _DEVICE_BYTES = 2**33  # the same on an accelerator, unless that is over a fifth of what is free
 _MATRIX_COPIES = 5  # of the Hessian, alive at once while it is factored
 _SPARSE_BLOCK, _DENSE_BLOCK = 500, 4_096  # columns
-BLOCK_ROWS_PER_COLUMN = 8
+BLOCK_ROWS_PER_COLUMN, _MOST_BLOCK_ROWS = 8, 100_000
 _SHARED_BLOCK_AT_ONCE, _OWN_BLOCKS_AT_ONCE = 100, 20  # passes
 _BOUND_BY_PRODUCTS = 48  # parameters; with fewer, reading the rows is most of a Hessian
 _ALWAYS_EXACT = 600  # parameters
@@ -100,7 +100,7 @@ def gains_by_float32(rows: Rows) -> bool:
 def pilot_rows(rows: Rows) -> int:
     """All rows, if they are few; a whole sample, if calls are dear or that is little more."""
     size = max(_PILOT_ROWS, _PILOT_PER_PARAMETER * prod(theta_shape(rows)))
-    if samples_stay(rows) or sample_rows(rows) <= 2 * size:
+    if rows.accelerated or sample_rows(rows) <= 2 * size:
         size = sample_rows(rows)
     factoring = _factor_cost(rows, prod(theta_shape(rows)))
     cheap = rows.in_memory and rows.n * _hessian_per_row(rows) < factoring
@@ -119,11 +119,6 @@ def sample_rows(rows: Rows) -> int:
     return int(max(affordable, _LEAST_PER_PARAMETER * parameters, 2 * _PILOT_ROWS))
 
 
-def samples_stay(rows: Rows) -> bool:
-    """Whether the work on samples is an accelerator's. With sparse rows it is SciPy's."""
-    return rows.accelerated and not rows.sparse
-
-
 def takes_all(rows: Rows, size: int) -> bool:
     """Whether all rows, read in place, are better than a copy of `size` of them."""
     return 2 * size > rows.n or size * _row_bytes(rows) > _allowance(rows) / 2
@@ -132,12 +127,13 @@ def takes_all(rows: Rows, size: int) -> bool:
 def block_sample_rows(objective: Objective) -> int:
     """The rows from which blocks are taken: every class's curvature is held for each."""
     rows, spare = objective.rows, _spare(objective.rows)
-    if samples_stay(rows):
+    if rows.accelerated and not rows.sparse:
         return int(spare / max(4 * objective.logits_per_row, _row_bytes(rows)))
     by_logits = spare // (8 * objective.logits_per_row)
     if rows.in_memory and not rows.sparse and rows.n <= by_logits:
         return rows.n
-    return int(min(by_logits, spare / 2 / _row_bytes(rows), 100_000))
+    dense_part = 8 * _SPARSE_BLOCK * rows.accelerated
+    return int(min(by_logits, spare / 2 / (_row_bytes(rows) + dense_part), _MOST_BLOCK_ROWS))
 
 
 def block_choices(objective: Objective) -> Choices:
@@ -145,7 +141,7 @@ def block_choices(objective: Objective) -> Choices:
 
     With L1 there is no block: its inverse would count on coefficients that are held at zero.
     """
-    rows, classes, machine = objective.rows, objective.logits_per_row, _of_samples(objective.rows)
+    rows, classes, machine = objective.rows, objective.logits_per_row, _machine(objective.rows)
     most = 0 if objective.l1 else _SPARSE_BLOCK if rows.sparse else _DENSE_BLOCK
     columns = min(rows.width, most, int((_allowance(rows) / (8 * _MATRIX_COPIES)) ** 0.5))
     if not objective.l2 or columns < rows.width:
@@ -174,19 +170,15 @@ def pass_cost(objective: Objective) -> float:
 def refresh_cost(sample: Objective) -> float:
     rows = sample.rows
     factoring = _factor_cost(rows, prod(sample.shape))
-    return 2 * _of_samples(rows).call + rows.n * _hessian_per_row(rows) + factoring
+    return 2 * _machine(rows).call + rows.n * _hessian_per_row(rows) + factoring
 
 
-def _of_passes(rows: Rows) -> _Machine:
+def _machine(rows: Rows) -> _Machine:
     return _ACCELERATOR if rows.accelerated else _HOST
 
 
-def _of_samples(rows: Rows) -> _Machine:
-    return _ACCELERATOR if samples_stay(rows) else _HOST
-
-
 def _pass_cost(rows: Rows) -> float:
-    return _of_passes(rows).call + rows.n * _pass_per_row(rows)
+    return _machine(rows).call + rows.n * _pass_per_row(rows)
 
 
 def _hessian_cost(rows: Rows) -> float:
@@ -196,7 +188,7 @@ def _hessian_cost(rows: Rows) -> float:
 
 
 def _factor_cost(rows: Rows, side: int) -> float:
-    return side * _of_samples(rows).pivot + side**3 * _of_samples(rows).elimination
+    return side * _machine(rows).pivot + side**3 * _machine(rows).elimination
 
 
 def _row_bytes(rows: Rows) -> float:
@@ -204,23 +196,25 @@ def _row_bytes(rows: Rows) -> float:
 
 
 def _spare(rows: Rows) -> float:
-    return min(_DEVICE_BYTES, free_bytes(rows.device) / 5) if samples_stay(rows) else _SPARE_BYTES
+    return min(_DEVICE_BYTES, free_bytes(rows.device) / 5) if rows.accelerated else _SPARE_BYTES
 
 
 def _allowance(rows: Rows) -> float:
     """Bytes that may be used beside X."""
-    if samples_stay(rows):
+    if rows.accelerated:
         return min(_spare(rows), 8 * _SPARE_BYTES + rows.n * _row_bytes(rows) / 3)
     return 1.5 * _SPARE_BYTES + rows.in_memory * rows.n * _row_bytes(rows) / 3
 
 
 def _pass_per_row(rows: Rows) -> float:
-    logits, machine = prod(theta_shape(rows)[:-1]), _of_passes(rows)
+    logits, machine = prod(theta_shape(rows)[:-1]), _machine(rows)
     entries = rows.entries_per_row * (_SPARSE_ENTRY if rows.sparse else 1)
     return entries * (machine.read + (logits - 1) * machine.logit) + machine.row * logits
 
 
 def _hessian_per_row(rows: Rows) -> float:
-    entries, machine = prod(theta_shape(rows)[:-1]) * (rows.entries_per_row + 1), _of_samples(rows)
-    products = entries**2 * (_SPARSE_ENTRY if rows.sparse else machine.product)
+    by_entries = rows.sparse and not rows.accelerated  # a card makes each block dense
+    columns, machine = rows.entries_per_row if by_entries else rows.width, _machine(rows)
+    entries = prod(theta_shape(rows)[:-1]) * (columns + 1)
+    products = entries**2 * (_SPARSE_ENTRY if by_entries else machine.product)
     return 2 * _pass_per_row(rows) + entries * machine.read + products

@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import issparse
 
-from jaxlogreg.data.compiled import on_accelerator
 from jaxlogreg.data.placement import where_it_lies
 from jaxlogreg.data.rows import arithmetic_for
 from jaxlogreg.maths.arrays import Array, convert, entrywise
@@ -59,10 +58,10 @@ class Columns(NamedTuple):
 def describe(block: Block, *, centre: bool) -> Columns:
     """Describe the columns, and with `centre` shift those whose mean would swamp their spread."""
     counted = np.arange(len(block.y)) if block.weight is None else np.flatnonzero(block.weight)
-    wide = ROWS if issparse(block.X) else max(_ENTRIES // max(block.X.shape[1], 1), _PAIRED)
-    rows = min(ROWS, wide)
-    if len(counted) > rows or block.weight is not None or on_accelerator(block.X):
-        block = where_it_lies(block, 2).take(counted[:: -(-len(counted) // rows)])
+    rows = where_it_lies(block, 2)
+    most = ROWS if rows.sparse else min(ROWS, max(_ENTRIES // max(rows.width, 1), _PAIRED))
+    if len(counted) > most or block.weight is not None or rows.accelerated:
+        block = rows.take(counted[:: -(-len(counted) // most)])
     weight = np.ones(len(block.y)) if block.weight is None else block.weight
     weight = weight / weight.sum()
     if issparse(block.X):

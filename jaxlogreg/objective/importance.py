@@ -65,6 +65,7 @@ def largest_gamble(
     estimates = share * sample.rows.map(_leverages, view, probes, cost=sample.cost(_PROBES))
     suspects = np.argpartition(estimates, -min(_SUSPECTS, len(share)))[-_SUSPECTS:]
     rows = sample.rows.take(suspects)
+    rows = rows._replace(X=rows.X.toarray()) if sample.rows.sparse else rows
     exact = ask(_exact_leverages, factor.basis, rows, sample.view(theta, float))
     return float((share[suspects] * exact).max())
 

@@ -17,6 +17,7 @@ from jaxlogreg.data.compiled import ask, compute, fetch
 from jaxlogreg.data.sampling import first_true
 from jaxlogreg.maths import binary
 from jaxlogreg.maths.arrays import Array, back_project, convert, namespace, project
+from jaxlogreg.maths.sparse import Csr
 from jaxlogreg.objective.budget import BLOCK_ROWS_PER_COLUMN
 from jaxlogreg.objective.whitening import inverse_cholesky
 
@@ -69,7 +70,7 @@ def inverse_roots(
 ) -> Roots:
     """A block for each row of `known`, the diagonals on all rows; if only one, for all classes."""
     tickets = rng.random(X.shape[0], np.float32)
-    if isinstance(X, jax.Array):
+    if isinstance(X, jax.Array | Csr):
         roots, *rest = compute(_on_device, X, variances, known, tickets, recipe)
         return Roots(roots, *fetch(tuple(rest)))
     groups, side = _grouped(variances, known), len(recipe.ridge)
@@ -97,6 +98,9 @@ def _on_device(X: Array, variances: Array, known: Array, tickets: Array, recipe:
     side, n = len(recipe.ridge), len(tickets)
     wanted = BLOCK_ROWS_PER_COLUMN * side
     room = min(wanted + 4 * int(wanted**0.5), n)
+    if isinstance(X, Csr):
+        X = convert(X[:], recipe.shift.dtype).toarray(recipe.columns)
+        recipe = recipe._replace(columns=None)
 
     def invert(of_class: tuple[Array, Array]) -> tuple[Array, ...]:
         variance, known = of_class

@@ -14,6 +14,7 @@ from scipy.linalg import cho_factor, cho_solve
 from scipy.sparse import csr_array, hstack
 
 from jaxlogreg.data import threads
+from jaxlogreg.data.compiled import ask, fetch
 from jaxlogreg.data.resident import ResidentRows
 from jaxlogreg.maths.arrays import Array, back_project, entrywise
 from jaxlogreg.objective.objective import Objective
@@ -35,16 +36,22 @@ def choose(objective: Objective, sample: Objective, sizes: Array, variances: Arr
     whole = isinstance(rows, ResidentRows) and sample.rows.n == rows.n
     if not (rows.sparse and whole and objective.l2 and objective.classes <= _MOST_CLASSES):
         return np.zeros(0, np.intp)
+    sizes, variances = fetch(sizes), ask(_by_row, variances)
     outweighs = 8 * _STIFF * objective.l2 * rows.n
     long = np.flatnonzero(sizes > max(_LONG * np.median(sizes), outweighs))
-    claims = sizes[long] * (variances[:, long].sum(0) + _AWAKE * variances.mean()) ** _SURE
+    claims = sizes[long] * variances[long] ** _SURE
     return np.sort(long[np.argsort(-claims)[:_MOST]])
+
+
+def _by_row(variances: Array) -> Array:
+    return variances.sum(0) + _AWAKE * variances.mean()
 
 
 class StiffRows:
     def __init__(self, X: csr_array, heavy: Array, roots: Roots, inverse_diagonal: Array) -> None:
         """M^-1 is `roots` on the `heavy` columns, and `inverse_diagonal` on the others."""
         self._rows = A = hstack([X, np.ones((X.shape[0], 1))], "csr", np.float64)
+        roots = fetch(roots)
         inside, light = A[:, heavy].toarray(), np.ones(A.shape[1])
         light[heavy] = 0
         outside = entrywise(np.multiply, A, light).copy()

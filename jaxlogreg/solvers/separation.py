@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxlogreg.data.compiled import fetch
+from jaxlogreg.data.compiled import fetch_rows
 from jaxlogreg.data.host import HostRows
 from jaxlogreg.data.resident import ResidentRows
 from jaxlogreg.data.sampling import Sample, join
@@ -182,7 +182,7 @@ def _objections(
     )
     if not drawn.scores[0].any():
         return None
-    return fetch(drawn.block).select(np.flatnonzero(drawn.scores.any(0)))._replace(weight=None)
+    return fetch_rows(drawn.block).select(np.flatnonzero(drawn.scores.any(0)))._replace(weight=None)
 
 
 def _columns(objective: Objective, found: _Finding) -> list[int]:
