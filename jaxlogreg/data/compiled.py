@@ -19,6 +19,7 @@ from jaxlogreg.maths.sums import Block
 
 HOST = "cpu"  # the platform of the devices that are no accelerator
 TRIED_JAX = (0, 11, 2)  # the release on which the ways to speed up a GPU have been run
+_SMALL_MATRIX = 2**19  # entries
 _ON_HOST = np.ndarray, np.generic
 
 
@@ -79,6 +80,11 @@ def fetch(results: Any) -> Any:
     leaves = [np.asarray(leaf) if far else leaf for leaf, far in zip(leaves, there, strict=True)]
     results = jax.tree.unflatten(structure, leaves)
     return results.opened() if isinstance(results, Parcel) else results
+
+
+def within_reach(matrix: Array) -> Array:
+    """On the host, if multiplying by it there takes less time than a call to its device."""
+    return fetch(matrix) if matrix.size <= _SMALL_MATRIX else matrix
 
 
 def fetch_rows(block: Block) -> Block:

@@ -58,8 +58,9 @@ def where_it_lies(block: Block, classes: int) -> ResidentRows:
 
 def device_for(X: Array, devices: Any) -> Any:
     """The first of the `devices` asked for; else the accelerator on which X lies; else None."""
-    lying = sorted(X.devices(), key=lambda device: device.id) if on_accelerator(X) else [None]
-    return (_chosen(devices) or lying)[0]
+    if chosen := _chosen(devices):
+        return chosen[0]
+    return X.addressable_shards[0].device if on_accelerator(X) else None
 
 
 def _chosen(devices: Any) -> list[Any] | None:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.linalg import qr
 
-from jaxlogreg.data.compiled import ask, compute
+from jaxlogreg.data.compiled import ask, compute, within_reach
 from jaxlogreg.data.rows import rounding_of
 from jaxlogreg.maths.arrays import Array, namespace
 from jaxlogreg.objective import budget, hessian
@@ -79,7 +79,7 @@ def factor_at(
 ) -> Factor:
     """Factor F's Hessian. `matrix` is `hessian.matrix`, if that is at hand.
 
-    With `stays`, a large matrix that has no weak direction is factored and kept on its device.
+    With `stays`, a large matrix that has no weak direction is factored on its device.
     `hopeful` first tries the quick way, which is in vain if a direction is weak.
     With `as_stored`, as with a penalty, the last bits of X count, and only exact ties are flat.
     """
@@ -130,9 +130,11 @@ class _Matrix:
         if not self._kept.all():
             return None
         basis, sound = compute(_if_strong, self._data, self._extra, self._free, dtype=self._dtype)
-        if self.on_host and not self._free.all():
+        if not sound:
+            return None
+        if isinstance(basis := within_reach(basis), np.ndarray) and not self._free.all():
             basis = basis[self._free.ravel()]
-        return Factor(basis, np.zeros((0, *self._theta.shape)), strong=True) if sound else None
+        return Factor(basis, np.zeros((0, *self._theta.shape)), strong=True)
 
     def factored(self, *, as_stored: bool) -> Factor:
         objective, shape = self._objective, self._theta.shape

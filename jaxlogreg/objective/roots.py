@@ -1,7 +1,7 @@
 """Each class's block of the Hessian, from rows drawn for that class, kept as its inverse's root.
 
 On the host the classes are shared out among threads and factored by LAPACK. On an accelerator they
-go through one compiled function, several at a time, and the roots stay there.
+go through one compiled function, several at a time, and large roots stay there.
 """
 
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ import numpy as np
 from scipy.sparse import issparse
 
 from jaxlogreg.data import threads
-from jaxlogreg.data.compiled import ask, compute, fetch
+from jaxlogreg.data.compiled import ask, compute, fetch, within_reach
 from jaxlogreg.data.sampling import first_true
 from jaxlogreg.maths import binary
 from jaxlogreg.maths.arrays import Array, back_project, convert, namespace, project
@@ -72,7 +72,7 @@ def inverse_roots(
     tickets = rng.random(X.shape[0], np.float32)
     if isinstance(X, jax.Array | Csr):
         roots, *rest = compute(_on_device, X, variances, known, tickets, recipe)
-        return Roots(roots, *fetch(tuple(rest)))
+        return Roots(within_reach(roots), *fetch(tuple(rest)))
     groups, side = _grouped(variances, known), len(recipe.ridge)
     found = Roots(np.empty((len(known), side, side), np.float32), *np.empty((2, len(known), side)))
 

@@ -34,11 +34,15 @@ class Descent:
         """Descend on all rows, or on the curvature's sample."""
         self._curvature, self._of_sample = curvature, of_sample
         self.objective = curvature.sample if of_sample else curvature.objective
-        self._pairs = Pairs(self.objective.zeros(), budget.history_length(self.objective))
+        self._turns = curvature.exact and not self.objective.l1  # see `Pairs`
+        self._pairs = Pairs(
+            self.objective.zeros(), budget.history_length(self.objective), turns=self._turns
+        )
         self._version = curvature.version
         self._gaps: list[float] = []  # since the curvature was renewed
         self._least_gap, self._idle = inf, 0
-        self._base: Point | None = None  # the minimum of the last line, if that is known
+        # The minimum of the last line, if that is known, and the Newton step from there.
+        self._base: tuple[Point, Array] | None = None
         self._reached: Point | None = None
 
     def step(self, point: Point, goal: float) -> Point | None:
@@ -71,15 +75,16 @@ class Descent:
         """
         if not self._base:
             self._scale = self._pairs.scale(self._curvature.solve)
-        base, self._base = self._base or point, None
+        (base, newton), self._base = self._base or (point, self._newton(point)), None
         for _ in range(_RETRIES):
-            direction = self._quasi_newton(base)
+            direction = self._quasi_newton(base, newton)
             trial = self.objective.evaluate(base.theta + direction)
             slope, new_slope = dot(base.gradient, direction), dot(trial.gradient, direction)
             if not slope < min(new_slope, 0):
                 return None
             change, length = trial.gradient - base.gradient, slope / (slope - new_slope)
-            self._pairs.add(direction, change, new_slope - slope)
+            turn = self._newton(trial) - newton
+            self._pairs.add(direction, change, new_slope - slope, turn)
             stray = abs(trial.value - base.value - (slope + new_slope) / 2)
             if not (stray <= trial.noise - _PARABOLA * slope and length <= _FURTHEST):
                 return trial if trial.value < point.value else None
@@ -89,8 +94,9 @@ class Descent:
                 vector += start
             value = trial.value + (length - 1) * new_slope / 2
             base = trial._replace(theta=direction, gradient=change, slope=change, value=value)
+            newton = newton + length * turn
             if self.objective.rise(point, trial) < 0:
-                self._base = base
+                self._base = base, newton
                 return trial
         return None
 
@@ -105,6 +111,7 @@ class Descent:
 
     def _search(self, point: Point) -> Point | None:
         objective, curvature, self._base = self.objective, self._curvature, None
+        newton = self._newton(point)
         if objective.l1 and not curvature.exact:
             new = line_search.in_orthant(objective, point, self._orthant_direction(point))
         else:
@@ -117,7 +124,7 @@ class Descent:
                 direction = direction / (1 - min(2 * promised / (objective.classes - 1), _MOST_R2))
             if self._pairs and not objective.l1:
                 self._scale = self._pairs.scale(curvature.solve)
-                direction = self._quasi_newton(point)
+                direction = self._quasi_newton(point, newton)
             fresh = curvature.fresh_at(point)
             new = line_search.wolfe(objective, point, direction, newton=fresh)
             if fresh and (
@@ -127,11 +134,17 @@ class Descent:
         if new:
             move, change = new.theta - point.theta, new.gradient - point.gradient
             if (bend := dot(move, change)) > 0:
-                self._pairs.add(move, change, bend)
+                self._pairs.add(move, change, bend, self._newton(new) - newton)
         return new
 
-    def _quasi_newton(self, point: Point) -> Array:
-        direction = self._pairs.direction(point.gradient, self._curvature.solve, self._scale)
+    def _newton(self, point: Point) -> Array:
+        """The Newton step, if the pairs have a use for it; else zero."""
+        return self._curvature.newton(point)[0] if self._turns else 0.0
+
+    def _quasi_newton(self, point: Point, newton: Array) -> Array:
+        direction = self._pairs.direction(
+            point.gradient, self._curvature.solve, self._scale, newton
+        )
         if self.objective.classes > 2 and not (self._curvature.exact or self.objective.rows.sparse):
             _hold_back(self.objective, point, direction)
         # The recursion would amplify rounding errors in a direction that the curvature leaves out.

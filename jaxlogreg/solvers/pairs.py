@@ -5,6 +5,9 @@ D its diagonal, and M the initial matrix, it multiplies a slope g by
 
     a = R^-1 S g        z = M^-1 (g - Y^T a)        z + S^T R^-T (D a - Y z)
 
+While M stays the same, M^-1 Y follows from the Newton steps -M^-1 g, which are made in any case to
+estimate the gap. Given those, M^-1 is not applied again.
+
 With millions of parameters that rivals a pass. So long vectors are kept in float32, which is enough
 to steer by, and every core reads its own part of them.
 """
@@ -25,11 +28,12 @@ Solve = Callable[[Array], Array]
 
 
 class Pairs:
-    def __init__(self, like: Array, most: int) -> None:
-        """For vectors of this shape and order."""
+    def __init__(self, like: Array, most: int, *, turns: bool = False) -> None:
+        """For vectors of this shape and order; with `turns`, Newton steps will be given."""
         self._order: Literal["C", "F"] = "C" if like.flags.c_contiguous else "F"
         dtype = np.float32 if like.size > _LONG else np.float64
         self._moves, self._changes = np.empty((2, most, like.size), dtype)
+        self._turns = np.empty((most, like.size)) if turns else None
         self._products, self._shape = np.zeros((most, most)), like.shape
         self._slots: list[int] = []  # oldest first
 
@@ -39,11 +43,13 @@ class Pairs:
     def clear(self) -> None:
         self._slots = []
 
-    def add(self, move: Array, change: Array, bend: float) -> None:
-        """`bend` is the inner product of the two, and is positive."""
+    def add(self, move: Array, change: Array, bend: float, turn: Array = None) -> None:
+        """`bend` is the inner product of the two, and positive; `turn` is -M^-1 change."""
         slot = len(self) if len(self) < len(self._moves) else self._slots.pop(0)
         self._slots.append(slot)
         self._moves[slot], self._changes[slot] = self._flat(move), self._flat(change)
+        if self._turns is not None:
+            self._turns[slot] = self._flat(turn)
         if len(self) > 1:
             self._products[: len(self), slot] = _dots(self._moves[: len(self)], self._changes[slot])
         self._products[slot, slot] = bend
@@ -52,12 +58,20 @@ class Pairs:
         """The multiple of M^-1 that best fits the last step."""
         last = self._slots[-1]
         change = self._changes[last].astype(np.float64, copy=False)
-        return _fitted(self._products[last, last], change, self._on_flat(solve))
+        solved = self._on_flat(solve)(change) if self._turns is None else -self._turns[last]
+        return _fitted(self._products[last, last], change, solved)
 
-    def direction(self, slope: Array, solve: Solve, scale: float) -> Array:
+    def direction(self, slope: Array, solve: Solve, scale: float, newton: Array = None) -> Array:
         """The quasi-Newton step; `solve` applies M^-1, of which `scale` times is taken."""
         held = self._moves[: len(self)], self._changes[: len(self)], self._products
-        step = _step(*held, self._slots, self._flat(slope), self._on_flat(solve), scale)
+        slope = self._flat(slope)
+
+        def middle(amounts: Array) -> Array:
+            if self._turns is not None:
+                return self._flat(newton) - amounts @ self._turns[: len(self)]
+            return self._on_flat(solve)(_mixed(-1, slope, amounts, held[1], np.empty_like(slope)))
+
+        step = _step(*held, self._slots, slope, middle, scale)
         return step.reshape(self._shape, order=self._order)
 
     def direction_within(self, free: Array, slope: Array, solve: Solve) -> Array:
@@ -74,8 +88,17 @@ class Pairs:
         )
         products, slope = moves @ changes.T, self._flat(slope)[free]
         if slots := [slot for slot in self._slots if products[slot, slot] > 0]:
-            scale = _fitted(products[slots[-1], slots[-1]], changes[slots[-1]], solve_part)
-            whole[free] = _step(moves, changes, products, slots, slope, solve_part, scale)
+            change = changes[slots[-1]]
+            scale = _fitted(products[slots[-1], slots[-1]], change, solve_part(change))
+            whole[free] = _step(
+                moves,
+                changes,
+                products,
+                slots,
+                slope,
+                lambda a: solve_part(a @ changes - slope),
+                scale,
+            )
         else:
             whole[free] = -solve_part(slope)
         return whole.reshape(self._shape, order=self._order)
@@ -87,8 +110,8 @@ class Pairs:
         return lambda flat: self._flat(solve(flat.reshape(self._shape, order=self._order)))
 
 
-def _fitted(bend: float, change: Array, solve: Solve) -> float:
-    return float(bend / max(change @ solve(change), bend / _MOST_SCALE))
+def _fitted(bend: float, change: Array, solved: Array) -> float:
+    return float(bend / max(change @ solved, bend / _MOST_SCALE))
 
 
 def _step(
@@ -97,13 +120,14 @@ def _step(
     products: Array,
     slots: list[int],
     slope: Array,
-    solve: Solve,
+    middle: Callable[[Array], Array],
     scale: float,
 ) -> Array:
+    """`middle(a)` is -z."""
     order, amounts = np.array(slots), np.zeros(len(moves))
     triangle = products[order[:, None], order]
     amounts[order] = first = dtrsv(triangle, _dots(moves, slope)[order])
-    step = solve(_mixed(-1, slope, amounts, changes, np.empty_like(slope)))
+    step = middle(amounts)
     second = triangle.diagonal() * first + scale * _dots(changes, step)[order]
     amounts[order] = -dtrsv(triangle, second, trans=1)
     return _mixed(scale, step, amounts, moves, step)

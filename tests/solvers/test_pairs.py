@@ -36,3 +36,16 @@ def test_the_direction_is_that_of_bfgs_on_the_last_pairs(width, error, order):
     expected = -updated_inverse_times(parts, slope[free], scale * diagonal[free])
     assert_allclose(found[free], expected, atol=error)
     assert not found[~free].any()
+
+
+def test_newton_steps_stand_in_for_the_initial_matrix():
+    rng = np.random.default_rng(0)
+    slope, diagonal, bends = rng.uniform(1, 3, (3, 2, 7))
+    plain, given = Pairs(slope, 4), Pairs(slope, 4, turns=True)
+    for move in rng.standard_normal((6, 2, 7)):
+        pair = move, bends * move, np.vdot(move, bends * move)
+        plain.add(*pair)
+        given.add(*pair, -diagonal * pair[1])
+        assert given.scale(None) == pytest.approx(plain.scale(lambda g: diagonal * g))
+        expected = plain.direction(slope, lambda g: diagonal * g, 0.5)
+        assert_allclose(given.direction(slope, None, 0.5, -diagonal * slope), expected)
