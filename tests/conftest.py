@@ -4,6 +4,8 @@ import jax
 import pytest
 
 from jaxlogreg.data import compiled
+from jaxlogreg.data.host import HostRows
+from jaxlogreg.objective import columns
 
 jax.config.update("jax_numpy_rank_promotion", "raise")
 
@@ -47,3 +49,22 @@ def entries(request, monkeypatch):
         pytest.skip("there is a real one")
     monkeypatch.setattr(compiled, "HOST", None)
     return 240_000
+
+
+@pytest.fixture
+def idle_host():
+    """`with idle_host(): ...` fails if the host reads more rows than describe the columns."""
+
+    @contextmanager
+    def watching():
+        spans = HostRows._spans
+
+        def few(rows, *args):
+            assert rows.n <= 2 * columns.ROWS, "read by the host"
+            return spans(rows, *args)
+
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(HostRows, "_spans", few)
+            yield
+
+    return watching

@@ -13,7 +13,7 @@ from jaxlogreg.data.compiled import ask, compute, fetch, fetch_rows
 from jaxlogreg.data.meter import Meter
 from jaxlogreg.data.rows import BlockFunction, Cost, NotFiniteError, Rows
 from jaxlogreg.data.sampling import Lottery, Sample, spread_evenly
-from jaxlogreg.maths.arrays import Array, entrywise, namespace, project
+from jaxlogreg.maths.arrays import Array, entrywise, namespace, own_class, project
 from jaxlogreg.maths.sparse import Csr
 from jaxlogreg.maths.sums import Block
 
@@ -115,6 +115,13 @@ def class_totals(block: Block, classes: int) -> Array:
         positives = np.count_nonzero(block.y)
         return np.array([len(block.y) - positives, positives], np.float64)
     return np.bincount(block.y, block.weight, classes).astype(np.float64)
+
+
+def of_class(values: Array, y: Array) -> Array:
+    """Each row's value, given one for each class. Sharded labels could not serve as indices."""
+    if isinstance(y, np.ndarray):
+        return values[y.astype(np.int32)]
+    return own_class(values[:, None], y.astype(np.int32))
 
 
 def _totals_by_comparing(y: Array, weight: Array, *, classes: int) -> Array:

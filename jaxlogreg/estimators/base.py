@@ -14,13 +14,14 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from jaxlogreg.data.rows import NotFiniteError
 from jaxlogreg.fitting.grid import Grid
 from jaxlogreg.fitting.inputs import require_number
+from jaxlogreg.fitting.labels import WithSpares
 from jaxlogreg.fitting.logits import decisions, log_probabilities, probabilities
 from jaxlogreg.fitting.model import Model
 from jaxlogreg.fitting.prediction import logits_for
 from jaxlogreg.fitting.problem import Problem
-from jaxlogreg.fitting.tensors import from_tensor
 from jaxlogreg.maths.arrays import Array
 from jaxlogreg.maths.sums import Params
+from jaxlogreg.maths.tensors import from_tensor, to_host
 
 _SHORT = 1_000  # rows; a longer frame of mixed dtypes would be dear to convert in vain
 
@@ -58,6 +59,10 @@ class Classifier(ClassifierMixin, BaseEstimator):
         """The logarithms of `predict_proba`, finite even where a probability underflows."""
         return log_probabilities(self.decision_function(X, offset=offset))
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy."""
+        return super().score(X, to_host(y), sample_weight=to_host(sample_weight))
+
     def __sklearn_is_fitted__(self) -> bool:
         return "coef_" in vars(self)
 
@@ -93,9 +98,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         if not (_is_plain(y, 1) or (isinstance(y := from_tensor(y), jax.Array) and y.ndim == 1)):
             y = column_or_1d(y, warn=True)
         if isinstance(class_weight, Mapping):  # a fold may lack a class that the dict names
-            present = np.unique(y).tolist()
-            if all(label in class_weight for label in present):
-                class_weight = {label: class_weight[label] for label in present}
+            class_weight = WithSpares(class_weight)
         if isinstance(sample_weight, Real):
             sample_weight = np.full(X.shape[0], sample_weight)
         problem = read(

@@ -16,6 +16,7 @@ from jaxlogreg.fitting.inputs import require_integer
 from jaxlogreg.fitting.problem import Problem
 from jaxlogreg.fitting.validation import validate
 from jaxlogreg.maths.arrays import Array
+from jaxlogreg.maths.tensors import to_host
 
 
 class LogisticRegressionCV(Classifier):
@@ -72,7 +73,7 @@ class LogisticRegressionCV(Classifier):
         params = table.params.reshape(*table.losses.shape, -1, problem.rows.width + 1)
         scores = -table.losses
         if not by_log_loss:
-            scores = _scored(scorer, params, problem.classes, splits, X, y, sample_weight)
+            scores = _scored(scorer, params, problem.classes, splits, X, y, to_host(sample_weight))
         if np.isnan(means := scores.mean(0)).all():
             raise ValueError(f"scoring={self.scoring!r} gave NaN for every penalty.")
         best, shape = int(np.nanargmax(means)), (len(scores), len(ratios), -1)
@@ -87,8 +88,8 @@ class LogisticRegressionCV(Classifier):
         """By `scoring`, if one was given; else the accuracy."""
         if self.scoring is None:
             return super().score(X, y, sample_weight=sample_weight)
-        given = {} if sample_weight is None else {"sample_weight": sample_weight}
-        return check_scoring(self, self.scoring)(self, X, y, **given)
+        given = {} if sample_weight is None else {"sample_weight": to_host(sample_weight)}
+        return check_scoring(self, self.scoring)(self, X, to_host(y), **given)
 
     def _given_strengths(self) -> tuple[Array, Array] | None:
         """The alphas and the Cs, if the user gave either."""
@@ -149,7 +150,7 @@ def _scored(
     candidate = LogisticRegression()
     candidate.classes_, candidate.n_features_in_ = classes, X.shape[1]
     for k, (_, test) in enumerate(splits):
-        test = np.asarray(test)
+        test = np.asarray(to_host(test))
         rows, labels = X[test], np.asarray(y)[test]
         given = {"sample_weight": np.asarray(weight)[test]} if np.ndim(weight) else {}
         for j, each in enumerate(params[k]):

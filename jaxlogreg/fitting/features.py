@@ -11,8 +11,8 @@ import numpy as np
 from scipy.sparse import issparse
 
 from jaxlogreg.data.rows import NotFiniteError
-from jaxlogreg.fitting.tensors import from_tensor
 from jaxlogreg.maths.arrays import Array, convert, csr_view
+from jaxlogreg.maths.tensors import from_tensor
 from jaxlogreg.quoting import listed
 
 Names = tuple[Any, ...] | None

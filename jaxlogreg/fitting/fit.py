@@ -25,6 +25,7 @@ from jaxlogreg.fitting.source import read_source
 from jaxlogreg.fitting.warnings import FitWarning, warning_for
 from jaxlogreg.maths.arrays import Array
 from jaxlogreg.maths.sums import Params
+from jaxlogreg.maths.tensors import to_host
 from jaxlogreg.objective.columns import Columns
 from jaxlogreg.objective.objective import Objective
 from jaxlogreg.objective.setup import curvature_for
@@ -183,7 +184,7 @@ def _warm_start(init: Any, problem: Problem, objective: Objective) -> Array:
         raise ValueError(
             f"init must be a Model or Params(coef, intercept), not {type(init).__name__}."
         )
-    params = Params(*(np.asarray(part, np.float64) for part in init))
+    params = Params(*(np.asarray(to_host(part), np.float64) for part in init))
     *classes, side = objective.shape
     expected, found = [(*classes, side - 1), (*classes,)], [part.shape for part in params]
     if found != expected:

@@ -12,6 +12,7 @@ from jaxlogreg.data.rows import Rows, arithmetic_for
 from jaxlogreg.fitting.inputs import require_integer
 from jaxlogreg.fitting.problem import Problem, read_problem
 from jaxlogreg.maths.arrays import Array
+from jaxlogreg.maths.tensors import to_host
 from jaxlogreg.quoting import listed
 
 Split = tuple[Array, Array]
@@ -46,7 +47,7 @@ def read_splits(
     """
     from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold, check_cv
 
-    labels = np.asarray(_resident(problem).block.y)
+    labels, y, groups = np.asarray(_resident(problem).block.y), to_host(y), to_host(groups)
     if not isinstance(folds, Integral | None):
         return check_cv(folds).split(X, y, **({} if groups is None else {"groups": groups}))
     count = 5 if folds is None else require_integer("the number of folds", folds, least=2)
@@ -79,7 +80,7 @@ def in_groups(problem: Problem, splits: Iterable[Split], size: int) -> Iterator[
 
 def _counts(part: Any, n: int, fold: int) -> Array:
     """How often each row is named."""
-    part = np.asarray(part)
+    part = np.asarray(to_host(part))
     if part.dtype == bool and part.shape == (n,):
         return part
     if not part.size:

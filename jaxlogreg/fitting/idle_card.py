@@ -8,13 +8,10 @@ from typing import Any
 import jax
 
 from jaxlogreg.data.compiled import accelerates
+from jaxlogreg.maths.tensors import INSTALL_CUDA
 
 _CARD_FILES = ("/dev/nvidiactl", "/usr/lib/wsl/lib/libcuda.so.1")
 _LARGE = 2**23  # entries
-INSTALL_CUDA = (
-    "this JAX runs on the CPU only. To use the card, install jaxlogreg with its cuda extra: "
-    'pip install ".[cuda]" in a clone, or pip install "jax[cuda13]".'
-)
 
 
 def mention_idle_card(X: Any) -> None:

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxlogreg.fitting.tensors import from_tensor
 from jaxlogreg.maths.arrays import Array
+from jaxlogreg.maths.tensors import from_tensor
 
 
 def require_same_index(**tables: Any) -> None:

@@ -60,6 +60,10 @@ def encode(y: Array, classes: Array) -> Array:
     return np.minimum(np.searchsorted(classes, y), len(classes) - 1).astype(np.int32)
 
 
+class WithSpares(dict[Any, Any]):
+    """Weights by label that may name other labels too, as long as they name every class."""
+
+
 def class_weights(class_weight: Any, classes: Array, totals: Array) -> Array:
     """A weight for each class, given the total weight that each has so far."""
     if isinstance(class_weight, str) and class_weight == "balanced":
@@ -69,7 +73,8 @@ def class_weights(class_weight: Any, classes: Array, totals: Array) -> Array:
             f'class_weight must be "balanced" or a dict by label, not {class_weight!r}.'
         )
     labels = classes.tolist()
-    if unknown := [label for label in class_weight if label not in labels]:
+    excused = isinstance(class_weight, WithSpares) and all(k in class_weight for k in labels)
+    if not excused and (unknown := [label for label in class_weight if label not in labels]):
         raise ValueError(
             f"class_weight names {listed(unknown)}, but y's classes are {listed(labels)}."
         )

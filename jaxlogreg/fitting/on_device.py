@@ -12,9 +12,9 @@ import numpy as np
 from jaxlogreg.data.compiled import compute, fetch, on_accelerator
 from jaxlogreg.data.parcel import Parcel
 from jaxlogreg.data.resident import class_totals
-from jaxlogreg.fitting.tensors import from_tensor
 from jaxlogreg.maths.arrays import Array
 from jaxlogreg.maths.sums import Block
+from jaxlogreg.maths.tensors import from_tensor
 
 _MOST_CLASSES = 4_096  # each is compared with every label
 

@@ -2,11 +2,9 @@
 
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from jaxlogreg.data.compiled import compute
 from jaxlogreg.data.placement import place
-from jaxlogreg.data.resident import class_totals
+from jaxlogreg.data.resident import class_totals, of_class
 from jaxlogreg.data.rows import Rows
 from jaxlogreg.fitting import labels
 from jaxlogreg.fitting.features import Names, read_features
@@ -74,5 +72,5 @@ def _read_on_host(X: Array, y: Any, weight: Any, offset: Any) -> tuple[Block, Ar
 def _final_weights(y: Array, weight: Array, by_class: Array) -> tuple[Array, Array]:
     """Only their ratios matter, and float32 must be able to hold them: so the largest is 1."""
     if by_class is not None:
-        weight = by_class[y.astype(np.int32)] * (1 if weight is None else weight)
+        weight = of_class(by_class, y) * (1 if weight is None else weight)
     return weight / weight.max(), weight.max()

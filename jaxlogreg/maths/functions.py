@@ -17,6 +17,7 @@ from jaxlogreg.maths import arguments, binary, softmax, sums
 from jaxlogreg.maths.arrays import Array
 from jaxlogreg.maths.loops import rows_per_block, sum_blocks
 from jaxlogreg.maths.sums import Block, Params
+from jaxlogreg.maths.tensors import jit_taking_tensors
 
 # `loss` takes few, large blocks, because reverse mode pays for each. This bounds the logits held.
 _LOSS_LOGITS = 2**24
@@ -40,7 +41,7 @@ def logit(p: Array) -> Array:
     return binary.logit(_floating(p))
 
 
-@jax.jit
+@jit_taking_tensors
 def loss(
     params: Params,
     X: Array,
@@ -61,7 +62,7 @@ def loss(
     return mean + _floating(l2, params) * jnp.sum(params.coef**2)
 
 
-@jax.jit
+@jit_taking_tensors
 def gradient(
     params: Params,
     X: Array,
@@ -81,7 +82,7 @@ def gradient(
     return add_penalty(mean, params, l2)
 
 
-@jax.jit
+@jit_taking_tensors
 def hvp(
     params: Params,
     v: Params,
@@ -99,7 +100,7 @@ def hvp(
     return _unless_bad_labels(add_penalty(mean, v, l2), data)
 
 
-@jax.jit
+@jit_taking_tensors
 def hessian(
     params: Params,
     X: Array,
@@ -123,14 +124,14 @@ def hessian(
     return _unless_bad_labels(mean + penalty, data)
 
 
-@jax.jit
+@jit_taking_tensors
 def predict_proba(params: Params, X: Array, *, offset: Array = None) -> Array:
     """P(y = 1) = sigmoid(x.w + b), shape (n,); with K classes, every probability, shape (n, K)."""
     z = _logits(params, X, offset)
     return sigmoid(z) if z.ndim == 1 else softmax.probabilities(z).T
 
 
-@jax.jit
+@jit_taking_tensors
 def predict(params: Params, X: Array, *, offset: Array = None, threshold: Array = 0.5) -> Array:
     """1 where P(y = 1) > threshold, so a tie gives 0; with K classes, the likeliest one's index.
 
@@ -142,13 +143,13 @@ def predict(params: Params, X: Array, *, offset: Array = None, threshold: Array 
     return (z > logit(threshold).astype(z.dtype)).astype(int) if z.ndim == 1 else z.argmax(0)
 
 
-@jax.jit
+@jit_taking_tensors
 def squared_error(params: Params, X: Array, y: Array) -> Array:
     """mean((p - y)^2), for two classes. It is not convex, and is here for comparison."""
     return jnp.mean(_errors(params, X, y)[0] ** 2)
 
 
-@jax.jit
+@jit_taking_tensors
 def squared_error_gradient(params: Params, X: Array, y: Array) -> Params:
     """The gradient of `squared_error`, by hand: mean(2 (p_i - y_i) p_i (1 - p_i) (x_i, 1))."""
     errors, slopes, data = _errors(params, X, y)

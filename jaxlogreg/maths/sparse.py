@@ -34,7 +34,7 @@ class Entries:
     def project(self, coef: Any) -> Any:
         terms = coef[..., self.columns] * self.values
         logits = jnp.zeros((*terms.shape[:-1], self.shape[0]), terms.dtype)
-        return logits.at[..., self.rows].add(terms, indices_are_sorted=True)
+        return logits.at[..., self.rows].add(terms)
 
     def back_project(self, values: Any) -> Any:
         terms, (n, width) = values[..., self.rows] * self.values, self.shape

@@ -8,16 +8,17 @@ from jaxlogreg.maths.arrays import Array, project
 from jaxlogreg.maths.functions import add_penalty, gradient
 from jaxlogreg.maths.sparse import Entries
 from jaxlogreg.maths.sums import Block, Params
+from jaxlogreg.maths.tensors import jit_taking_tensors
 
 
-@jax.jit
+@jit_taking_tensors
 def gd_step(params: Params, X: Array, y: Array, learning_rate: Array, *, l2: Array = 0.0) -> Params:
     """params - learning_rate * gradient. The rate is traced, so a new one compiles nothing."""
     params, data = arguments.read(params, X, y)
     return descend(params, gradient(params, data.X, data.y, l2=l2), learning_rate)
 
 
-@jax.jit
+@jit_taking_tensors
 def sgd_step(
     params: Params, X_batch: Array, y_batch: Array, learning_rate: Array, *, l2: Array = 0.0
 ) -> Params:
@@ -29,7 +30,7 @@ def sgd_step(
     return descend(params, minibatch_gradient(params, batch, l2), learning_rate)
 
 
-@jax.jit
+@jit_taking_tensors
 def per_example_gradients(params: Params, X: Array, y: Array) -> Params:
     """(p_i - y_i) (x_i, 1) for every row, along a new leading axis."""
     return _row_gradients(*arguments.read(params, X, y))

@@ -5,12 +5,11 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-import scipy.sparse
+import scipy.special
 
 import jaxlogreg as jl
 from jaxlogreg.data import compiled, placement, split
-from jaxlogreg.data.host import HostRows
-from jaxlogreg.fitting import idle_card, tensors
+from jaxlogreg.fitting import idle_card
 from jaxlogreg.objective import budget, factor
 from tests import awkward, oracle
 
@@ -33,12 +32,11 @@ def host_arrays_stay(monkeypatch):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, jnp.bfloat16])
-def test_the_optimum_without_the_host(entries, dtype, monkeypatch):
+def test_the_optimum_without_the_host(entries, dtype, idle_host):
     X, y = oracle.make(entries // 8 + 3, 8)
     X = (X * np.logspace(-3, 3, 8) + [0, 0, 0, 50, 0, 0, 0, 0]).astype(dtype)
-    for name in ("sum", "map"):
-        monkeypatch.setattr(HostRows, name, lambda *_, **__: pytest.fail("read by the host"))
-    model = jl.fit(*there(X, 10 * y - 3))
+    with idle_host():
+        model = jl.fit(*there(X, 10 * y - 3))
     assert (model.status, model.classes.tolist()) == ("converged", [-3, 7])
     assert oracle.gap(model, X.astype(np.float32), y) < 1e-7
     expected = X.astype(float) @ model.coef + model.intercept
@@ -75,6 +73,7 @@ def test_weights_offsets_and_a_rare_column(entries):
 def test_many_classes(entries, case, monkeypatch):
     X, y = oracle.make(entries // 12, 12, classes=4, dtype=np.float32)
     monkeypatch.setattr(factor, "_LARGE", 0)
+    monkeypatch.setattr(compiled, "_SMALL_MATRIX", 0)
     monkeypatch.setattr(budget, "affords_hessian", lambda *_, **__: case != "blocks")
     options = {"l1": 1e-3} if case == "l1" else {"l2": 1e-5}
     model = jl.fit(*there(X, y + 1.0), **options)
@@ -91,6 +90,17 @@ def test_a_host_array_too_large_for_the_device_visits_it(entries, monkeypatch):
     model = jl.fit(X, y, l2=1e-6, devices=jax.devices()[0])
     assert model.status == "converged"
     assert oracle.gap(model, X, y, l2=1e-6) < 1e-7
+
+
+def test_chunks_and_a_summary(entries, idle_host):
+    X, y = oracle.make(entries // 8, 8, dtype=np.float32)
+    X[:, 3] = np.arange(len(X)) % (len(X) // 30) == 7
+    chunks = [there(X[part::2], y[part::2]) for part in range(2)]
+    with idle_host():
+        model = jl.fit(lambda: iter(chunks))
+        on_card = model.summary(lambda: iter(chunks))
+    assert excess(model, X, y) < 1e-7
+    np.testing.assert_allclose(on_card.std_err.coef, model.summary(X, y).std_err.coef, rtol=1e-6)
 
 
 def test_minibatches(entries):
@@ -143,19 +153,6 @@ def test_full_batches_on_a_card(solver):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("options", [{"l2": 1e-5}, {"l1": 1e-5}, {"l2": 1e-3, "solver": "sgd"}])
-def test_sparse_rows_on_a_card(options):
-    rng = np.random.default_rng(0)
-    X = scipy.sparse.random_array((300_000, 2_000), density=0.02, format="csr", rng=rng)
-    y = oracle.draw_labels(X, 2, rng, 10)
-    model = jl.fit(X, y, devices=jax.devices()[0], **options)
-    best = jl.fit(X, y, **options | {"solver": "auto", "tol": 1e-9})
-    assert model.status == "converged"
-    ratio = model.history.objective[-1] / best.history.objective[-1]
-    assert abs(ratio - 1) < (1e-3 if "solver" in options else 1e-7)
-
-
-@pytest.mark.gpu
 @pytest.mark.parametrize("classes", [2, 40])
 def test_pure_functions_on_a_card_keep_float32s_digits(classes):
     X, y = oracle.make(100_000, 128, classes=classes, dtype=np.float32)
@@ -170,31 +167,6 @@ def test_pure_functions_on_a_card_keep_float32s_digits(classes):
     expected = (p - (y if classes == 2 else np.eye(classes)[y])).T @ X / len(X)
     for slope in found:
         np.testing.assert_allclose(slope, expected, atol=2e-5 * np.abs(expected).max())
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize("library", ["torch", "cupy"])
-def test_other_libraries_tensors_are_used_in_place(library):
-    module = pytest.importorskip(library)
-    X, y = oracle.make(1_000_001, 20, dtype=np.float32)
-    on_X, on_y = (
-        module.asarray(a, **{"device": "cuda"} if library == "torch" else {}) for a in (X, y)
-    )
-    address = on_X.data_ptr() if library == "torch" else on_X.data.ptr
-    assert tensors.from_tensor(on_X).unsafe_buffer_pointer() == address
-    model = jl.fit(on_X[1:], on_y[1:], l2=1e-6)
-    assert excess(model, X[1:], y[1:], l2=1e-6) < 1e-7
-    assert (model.predict(on_X) == model.predict(X)).all()
-
-
-@pytest.mark.gpu
-def test_chunks_and_a_summary_on_a_card():
-    X, y = oracle.make(1_000_000, 12, dtype=np.float32)
-    chunks = [there(X[part::2], y[part::2]) for part in range(2)]
-    model = jl.fit(lambda: iter(chunks))
-    assert excess(model, X, y) < 1e-7
-    on_card, on_host = model.summary(*there(X, y)), model.summary(X, y)
-    np.testing.assert_allclose(on_card.std_err.coef, on_host.std_err.coef, rtol=1e-6)
 
 
 @pytest.mark.gpu

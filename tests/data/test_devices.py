@@ -15,6 +15,7 @@ import jax, numpy as np, jaxlogreg as jl
 from jax.sharding import NamedSharding, PartitionSpec as P
 from jaxlogreg.data import compiled
 from jaxlogreg.data.placement import place
+from jaxlogreg.fitting.source import read_source
 from jaxlogreg.maths.sums import Block
 from tests import oracle
 
@@ -35,6 +36,15 @@ compiled.HOST = None
 for solver, tol in (("auto", 1e-7), ("sgd", 1e-3)):
     model = jl.fit(*sharded, l2=1e-6, solver=solver)
     assert model.status == "converged" and oracle.gap(model, X, y, l2=1e-6) < tol
+
+weight = jax.device_put(np.float32(1 + np.arange(len(y)) % 2), rows)
+labels = jax.device_put(y + (X[:, 0] > 2), rows)  # a third, rare class
+given = {"sample_weight": weight, "class_weight": {2: 3}}
+parts = read_source(sharded[0], labels, **given).rows._parts
+assert all(part.block.y.device == part.block.weight.device == part.device for part in parts)
+three = jl.fit(sharded[0], labels, l2=1e-4, **given)
+weight = np.asarray(weight) * np.where(np.asarray(labels) == 2, 3, 1)
+assert oracle.gap(three, X, labels, l2=1e-4, sample_weight=weight) < 1e-7
 assert (model.predict(sharded[0]) == model.predict(X)).all()
 """
 

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from jax.sharding import AbstractDevice, AbstractMesh
 from numpy.testing import assert_allclose
+from scipy.sparse import csr_array
 from scipy.special import expit
 
 import jaxlogreg as jl
@@ -98,7 +99,10 @@ def test_the_kernel_lowers_for_cuda(width):
 
 @pytest.mark.parametrize("entries", ["simulated"], indirect=True)
 @pytest.mark.parametrize("exact", [True, False])
-def test_a_fit_lowers_for_cuda_and_only_its_curvature_is_rough(entries, exact, monkeypatch):
+@pytest.mark.parametrize("storage", [jax.device_put, csr_array], ids=["dense", "sparse"])
+def test_a_fit_lowers_for_cuda_and_only_its_curvature_is_rough(
+    entries, exact, storage, monkeypatch
+):
     run, programs = compiled.run, {}
 
     def lowering(jitted, *args, **static):
@@ -112,13 +116,16 @@ def test_a_fit_lowers_for_cuda_and_only_its_curvature_is_rough(entries, exact, m
     monkeypatch.setattr(compiled, "run", lowering)
     monkeypatch.setattr(factor, "_LARGE", 0)
     monkeypatch.setattr(budget, "affords_hessian", lambda *_, **__: exact)
-    X, y = jax.device_put(oracle.make(500, 3, classes=3, dtype=np.float32))
-    jl.fit(X, y, l2=0.01).predict(X)
+    monkeypatch.setattr(compiled, "_SMALL_MATRIX", 0)
+    X, y = oracle.make(500, 3, classes=3, dtype=np.float32)
+    jl.fit(storage(X), jax.device_put(y), l2=0.01, devices=jax.devices()[0]).predict(
+        jax.device_put(X)
+    )
     rough = {
         name
         for name, text in programs.items()
         for line in text.splitlines()
         if "dot_general" in line and "xf32>" in line and "HIGHEST" not in line
     }
-    assert {"_loss_and_gradient", "_logits"} < set(programs)
+    assert {"_loss_and_gradient", "_solve", "_logits"} < set(programs)
     assert rough == ({"_rough_hessian"} if exact else {"_on_device", "_column_squares"})
