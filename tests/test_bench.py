@@ -16,5 +16,5 @@ def test_the_gpu_benchmark_runs_on_a_cpu():
         text=True,
     )
     assert done.returncode == 0, done.stderr
-    assert done.stdout.count("converged") == 7
+    assert done.stdout.count("converged") == 8
     assert "MISSES" not in done.stdout

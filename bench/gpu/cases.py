@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 from typing import Any
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +13,8 @@ import jaxlogreg as jl
 from bench.gpu import problems
 from bench.gpu.peers import torch_sgd_epoch
 from bench.gpu.race import ours, race, scorer, timed, warm
-from bench.problems import Problem
+from bench.problems import Problem, clicks
+from jaxlogreg.data import placement
 from jaxlogreg.fitting.source import read_source
 from jaxlogreg.maths.loops import sum_blocks
 from jaxlogreg.objective.columns import Columns
@@ -83,6 +85,18 @@ def probe(tiny: bool) -> None:
     race(problems.embeddings(*shape), limit=0.02 if tiny else 25)
 
 
+def sparse(tiny: bool) -> None:
+    """No peer here takes sparse rows, so the rival is our own fit on the host's cores."""
+    problem = clicks(*((1_000, 100) if tiny else (1_000_000, 100_000)))
+    seconds, model = ours(problem)
+    with mock.patch.object(placement, "_WORTH_A_TRANSFER", np.inf):
+        slower, other = timed(partial(jl.fit, *problem[:2], l2=problem.l2))
+    apart = model.history.objective[-1] / other.history.objective[-1] - 1
+    print(
+        f"  {'on the host':14} {slower:9.4f} s: {slower / seconds:.1f}x; F differs by {apart:.0e}"
+    )
+
+
 def from_host(tiny: bool) -> None:
     problem = _made(tiny, 20_000_000, 100)
     resident = ours(problem)[0]
@@ -123,5 +137,6 @@ CASES: dict[str, Callable[[bool], None]] = {
     "fit 50M x 100, unscaled": partial(fit, n=50_000_000, d=100, unscaled=True),
     "from the host: 20M x 100": from_host,
     "SGD epoch: 4M x 100 in batches of 4,096": sgd_epoch,
+    "sparse from the host: 1M x 100k, one-hot": sparse,
     "linear probe: 1.28M x 1,024, 1,000 classes": probe,
 }
