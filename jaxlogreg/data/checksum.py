@@ -12,6 +12,7 @@ from scipy.sparse import issparse
 
 from jaxlogreg.data.device import DeviceRows
 from jaxlogreg.data.host import host_rows
+from jaxlogreg.data.placement import where_it_lies
 from jaxlogreg.data.rows import Cost, Rows
 from jaxlogreg.maths.arrays import Array, csr_view, namespace
 from jaxlogreg.maths.sums import Block
@@ -22,7 +23,7 @@ _STIR = np.uint32(0x9E3779B1)  # any odd number with its bits well mixed
 
 def chunk_checksum(block: Block, keys: Array) -> int:
     if isinstance(block.X, jax.Array):
-        return int(DeviceRows(block, len(keys)).sum(_of_block, keys, cost=Cost())[0])
+        return int(where_it_lies(block, len(keys)).sum(_of_block, keys, cost=Cost())[0])
     return int(_of_block(block, keys)[0])
 
 

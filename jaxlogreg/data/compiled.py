@@ -1,7 +1,8 @@
 """Calls into compiled code: with float64 enabled, and with the time spent compiling kept apart."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from functools import cache
 from itertools import compress
 from math import inf
@@ -36,12 +37,20 @@ def clock() -> float:
     return perf_counter() - _compiling.seconds
 
 
+@contextmanager
+def own_mode() -> Iterator[None]:
+    """For this thread, JAX's settings as the library needs them, whatever the caller's are."""
+    no_mesh = nullcontext() if jax.sharding.get_abstract_mesh().empty else jax.set_mesh(None)
+    with no_mesh, jax.enable_x64(True), jax.numpy_rank_promotion("allow"):
+        yield
+
+
 def run(jitted: Any, *args: Any, **static: Any) -> Any:
     """Call a jitted function. It returns before the device has finished."""
     leaves, structure = jax.tree.flatten(args)
     shapes = ((a.shape, a.dtype, getattr(a, "sharding", None)) for a in leaves)
     key, seen = (structure, *static.values(), *shapes), _seen.setdefault(jitted, set())
-    with jax.enable_x64(True), jax.numpy_rank_promotion("allow"):
+    with own_mode():
         if key not in seen:
             began = perf_counter()
             jitted.lower(*args, **static).compile()
@@ -94,7 +103,7 @@ def fetch_rows(block: Block) -> Block:
 
 
 def send(X: Array, device: Any) -> Array:
-    with jax.enable_x64(True):
+    with own_mode():
         return jax.device_put(X, device)
 
 

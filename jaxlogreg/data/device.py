@@ -20,6 +20,7 @@ from jaxlogreg.data.compiled import (
     fetch_rows,
     on_accelerator,
     rounded_up,
+    send,
     start,
 )
 from jaxlogreg.data.host import host_rows
@@ -34,6 +35,7 @@ from jaxlogreg.maths.sparse import Entries
 from jaxlogreg.maths.sums import Block
 
 _RUN = 8  # neighbouring rows in an even sample; the host draws a number for each run
+_FULLEST = 2  # times the entries for which a sparse block is sized
 
 
 class DeviceRows(ResidentRows):
@@ -56,9 +58,7 @@ class DeviceRows(ResidentRows):
     def start(self, loop: Any, function: BlockFunction, args: tuple[Any, ...], cost: Cost) -> Any:
         """Set a pass going, without waiting for it."""
         self.meter.passes += 1
-        entries, values, data = int(self.entries_per_row), cost.values_per_row, self.placed
-        held = (entries + 1) * values if self.sparse else entries + values
-        size = rows_per_block(held, max(cost.least_rows, 16))
+        data, size = self.placed, self._block_rows(cost)
         if self.sparse:
             data = data._replace(X=data.X.holding(self._most_entries(size)))
         return (compute if cost.stays else start)(
@@ -96,9 +96,7 @@ class DeviceRows(ResidentRows):
         rest = self.block._replace(X=None)
         if isinstance(rest.y, np.ndarray) and rest.y.dtype == bool:
             rest = rest._replace(y=rest.y.view(np.int8))  # which the fused kernel reads as it is
-        with jax.enable_x64(True):
-            rest = jax.device_put(rest, self.device)
-        return rest._replace(X=self._X)
+        return send(rest, self.device)._replace(X=self._X)
 
     def _run(self) -> int:
         return _RUN if self.accelerated else 1
@@ -134,6 +132,20 @@ class DeviceRows(ResidentRows):
         indices, scores = ask(_listed, won, scores, room=rounded_up(count))
         scores = scores[:, :count]
         return self._sample(indices[:count], Lottery(sizes, rng, bars).chances(scores), scores)
+
+    def _block_rows(self, cost: Cost) -> int:
+        entries, values = int(self.entries_per_row), cost.values_per_row
+        if not self.sparse:
+            return rows_per_block(entries + values, max(cost.least_rows, 16))
+        size = rows_per_block((entries + 1) * values, max(cost.least_rows, 16))
+        most = _FULLEST * max(size * (entries + 1), self._longest_row)
+        while self._most_entries(size) > most:  # long rows lie together
+            size //= 2
+        return size
+
+    @cached_property
+    def _longest_row(self) -> int:
+        return int(np.diff(self.block.X.indptr).max(initial=0))
 
     def _most_entries(self, size: int) -> int:
         """In any block of so many rows, which are counted from the last."""

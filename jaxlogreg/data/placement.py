@@ -53,6 +53,8 @@ def place(
 
 def where_it_lies(block: Block, classes: int) -> ResidentRows:
     """Rows, such as a sample's, that are not to be moved."""
+    if isinstance(block.X, jax.Array) and len(block.X.devices()) > 1:
+        return _sharded(block, classes)
     return (DeviceRows if isinstance(block.X, jax.Array | Csr) else host_rows)(block, classes)
 
 

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from scipy.sparse import issparse, vstack
 
+from jaxlogreg.data.compiled import own_mode
 from jaxlogreg.maths.arrays import Array, namespace
 from jaxlogreg.maths.sparse import Csr
 from jaxlogreg.maths.sums import Block
@@ -110,7 +111,7 @@ def join(blocks: Sequence[Block]) -> Block:
         if isinstance(parts[0], Csr):
             return _stacked_csr([Csr.of(part) if issparse(part) else part for part in parts])
         if isinstance(parts[0], jax.Array):
-            with jax.enable_x64(True):
+            with own_mode():
                 return jnp.concatenate(jax.device_put(parts, parts[0].device))
         return vstack(parts, format="csr") if issparse(parts[0]) else np.concatenate(parts)
 
@@ -132,7 +133,7 @@ def join_samples(samples: Iterable[Sample]) -> Sample:
 def _stacked_csr(parts: Sequence[Csr]) -> Csr:
     lengths = np.concatenate([[0], *(np.diff(part.indptr) for part in parts)])
     shape, device = (len(lengths) - 1, parts[0].shape[1]), parts[0].values.device
-    with jax.enable_x64(True):
+    with own_mode():
         values = jnp.concatenate([part.values[: part.nnz] for part in parts])
         columns = jnp.concatenate([part.columns[: part.nnz] for part in parts])
         return Csr(values, columns, jax.device_put(lengths.cumsum(), device), shape, len(values))

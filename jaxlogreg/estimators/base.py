@@ -96,7 +96,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         names = tuple(X.columns) if hasattr(X, "columns") and hasattr(X, "dtypes") else None
         X, class_weight = self._matrix(X, reset=True), self.class_weight
         if not (_is_plain(y, 1) or (isinstance(y := from_tensor(y), jax.Array) and y.ndim == 1)):
-            y = column_or_1d(y, warn=True)
+            y = column_or_1d(to_host(y), warn=True)
         if isinstance(class_weight, Mapping):  # a fold may lack a class that the dict names
             class_weight = WithSpares(class_weight)
         if isinstance(sample_weight, Real):

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from numbers import Integral
 from typing import Any, Self
 
+import jax
 import numpy as np
 from scipy.sparse import issparse
 from sklearn.metrics import check_scoring
@@ -147,11 +148,13 @@ def _scored(
 ) -> Array:
     """A scorer needs the held-out rows as an array, so those of one fold at a time are copied."""
     X, scores = X.tocsr() if issparse(X) else X, np.empty(params.shape[:2])
+    if isinstance(X, jax.Array) and len(X.devices()) > 1:  # rows cannot be picked across shards
+        X = np.asarray(X)
     candidate = LogisticRegression()
     candidate.classes_, candidate.n_features_in_ = classes, X.shape[1]
     for k, (_, test) in enumerate(splits):
         test = np.asarray(to_host(test))
-        rows, labels = X[test], np.asarray(y)[test]
+        rows, labels = X[test], np.asarray(to_host(y))[test]
         given = {"sample_weight": np.asarray(weight)[test]} if np.ndim(weight) else {}
         for j, each in enumerate(params[k]):
             candidate.coef_, candidate.intercept_ = each[:, :-1], each[:, -1]

@@ -17,7 +17,7 @@ from jaxlogreg.maths import arguments, binary, softmax, sums
 from jaxlogreg.maths.arrays import Array
 from jaxlogreg.maths.loops import rows_per_block, sum_blocks
 from jaxlogreg.maths.sums import Block, Params
-from jaxlogreg.maths.tensors import jit_taking_tensors
+from jaxlogreg.maths.tensors import copied, jit_taking_tensors
 
 # `loss` takes few, large blocks, because reverse mode pays for each. This bounds the logits held.
 _LOSS_LOGITS = 2**24
@@ -191,7 +191,7 @@ def _errors(params: Params, X: Array, y: Array) -> tuple[Array, Array, Block]:
 
 def _floating(value: Array, params: Params | None = None) -> Array:
     """`value` in the dtype of `params`, or else in float32 at least."""
-    value = jnp.asarray(value)
+    value = jnp.asarray(copied(value))
     if params is not None:
         return value.astype(params.coef.dtype)
     return value if value.dtype in (jnp.float32, jnp.float64) else value.astype(jnp.float32)

@@ -24,8 +24,9 @@ def from_tensor(values: Any) -> Any:
 
 
 def to_host(values: Any) -> Any:
-    """A NumPy array for a tensor or a JAX array; anything else as it is."""
-    return np.asarray(values) if isinstance(values := from_tensor(values), jax.Array) else values
+    """Per-row values of a tensor or a JAX array as NumPy's; anything else as it is."""
+    values = np.asarray(values) if isinstance(values := from_tensor(values), jax.Array) else values
+    return values.astype(np.float32) if str(getattr(values, "dtype", "")) == "bfloat16" else values
 
 
 def jit_taking_tensors(function: Callable[..., Any]) -> Any:
@@ -34,13 +35,26 @@ def jit_taking_tensors(function: Callable[..., Any]) -> Any:
 
     @wraps(function)
     def call(*args: Any, **named: Any) -> Any:
-        if any(map(_library, map(type, (*args, *named.values())))):
-            args, named = jax.tree.map(_shared, (args, named))
-        return jitted(*args, **named)
+        leaves = jax.tree.leaves((args, named))
+        if not any(map(_library, map(type, leaves))):
+            return jitted(*args, **named)
+        # The caller may overwrite a tensor at once, so no work on it may be pending. Under `grad`
+        # some always is, and the tensor is copied.
+        traced = any(isinstance(leaf, jax.core.Tracer) for leaf in leaves)
+        args, named = jax.tree.map(copied if traced else _shared, (args, named))
+        return jax.block_until_ready(jitted(*args, **named))
 
     for name in ("trace", "lower", "eval_shape", "clear_cache", "_cache_size"):
         setattr(call, name, getattr(jitted, name, None))
     return call
+
+
+def copied(values: Any) -> Any:
+    """A JAX array of its own for a tensor; anything else as it is."""
+    if not _library(values.__class__):
+        return values
+    with jax.ensure_compile_time_eval():
+        return jax.block_until_ready(jax.numpy.array(_shared(values)))
 
 
 @lru_cache(256)

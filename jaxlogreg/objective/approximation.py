@@ -31,14 +31,16 @@ class Approximation:
         sizes: Array,
         rng: np.random.Generator,
         blocks: budget.Blocks,
+        *,
+        whole: bool,
     ) -> None:
-        """`sizes` are the sample's `row_sizes`."""
+        """`sizes` are the sample's `row_sizes`; a `whole` sample is all the rows, in order."""
         self._objective, self._sample = objective, sample
         columns, count, _ = blocks
         self._variances, self._reach = _row_variances(sample, theta), compute(_relative, sizes)
         apart = (
-            stiff.choose(objective, sample, sizes, self._variances)
-            if 0 < columns < objective.rows.width and not alike(objective, theta)
+            stiff.choose(objective, sizes, self._variances)
+            if whole and 0 < columns < objective.rows.width and not alike(objective, theta)
             else []
         )
         rest = objective.on(objective.rows.nearby())

@@ -132,7 +132,10 @@ class BlockCurvature(Curvature):
             sizes = row_sizes(sample := self.objective.on(few))
         else:
             sizes = self._sizes
-        self._matrix = Approximation(self.objective, sample, theta, sizes, self._rng, blocks)
+        whole = sample is self.sample and self.drawn.chance is None
+        self._matrix = Approximation(
+            self.objective, sample, theta, sizes, self._rng, blocks, whole=whole
+        )
         self._wait = blocks.passes
 
     def _is_too_slow(self, steps: int, goal: float) -> bool:

@@ -30,11 +30,11 @@ _AWAKE = 1e-3  # of the mean variance: the least by which any row counts
 _SLACK = 0.05  # times the curvature of the rest; a term with less is left out
 
 
-def choose(objective: Objective, sample: Objective, sizes: Array, variances: Array) -> Array:
-    """The rows to keep apart, given each one's squared length and its variances."""
+def choose(objective: Objective, sizes: Array, variances: Array) -> Array:
+    """The rows to keep apart, given the squared length and the variances of every row."""
     rows = objective.rows
-    whole = isinstance(rows, ResidentRows) and sample.rows.n == rows.n
-    if not (rows.sparse and whole and objective.l2 and objective.classes <= _MOST_CLASSES):
+    resident = isinstance(rows, ResidentRows)
+    if not (rows.sparse and resident and objective.l2 and objective.classes <= _MOST_CLASSES):
         return np.zeros(0, np.intp)
     sizes, variances = fetch(sizes), ask(_by_row, variances)
     outweighs = 8 * _STIFF * objective.l2 * rows.n

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlogreg.data.compiled import run
+from jaxlogreg.data.compiled import own_mode, run
 from jaxlogreg.maths.arrays import Array
 from jaxlogreg.maths.sums import Params
 from jaxlogreg.objective.objective import Objective, Point, pack
@@ -94,7 +94,7 @@ class FullBatch(FirstOrder):
     def start(self, theta: Array | None) -> Point:
         point = super().start(theta)
         self._params = self._scaling.params(point.theta)
-        with jax.enable_x64(True), self._meter.paused():
+        with own_mode(), self._meter.paused():
             self._state = settled_state(self._rule, jax.tree.map(jnp.asarray, self._params))
         return point
 

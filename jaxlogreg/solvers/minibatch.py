@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlogreg.data.compiled import compute, run
+from jaxlogreg.data.compiled import compute, own_mode, run
 from jaxlogreg.maths import sums
 from jaxlogreg.maths.arrays import Array, entrywise, namespace
 from jaxlogreg.maths.steps import minibatch_gradient
@@ -69,7 +69,7 @@ class Minibatch(FirstOrder):
     def start(self, theta: Array | None) -> Point:
         with self._meter.paused():
             point = super().start(theta)
-            with jax.enable_x64(True):
+            with own_mode():
                 params = Params(
                     *(
                         jnp.asarray(part, self._objective.dtype)

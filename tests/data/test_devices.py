@@ -45,6 +45,9 @@ assert all(part.block.y.device == part.block.weight.device == part.device for pa
 three = jl.fit(sharded[0], labels, l2=1e-4, **given)
 weight = np.asarray(weight) * np.where(np.asarray(labels) == 2, 3, 1)
 assert oracle.gap(three, X, labels, l2=1e-4, sample_weight=weight) < 1e-7
+with jax.set_mesh(rows.mesh):
+    assert oracle.gap(jl.fit(lambda: iter([sharded]), l2=1e-6), X, y, l2=1e-6) < 1e-7
+    assert oracle.gap(jl.fit(*sharded, l2=1e-6), X, y, l2=1e-6) < 1e-7
 assert (model.predict(sharded[0]) == model.predict(X)).all()
 """
 

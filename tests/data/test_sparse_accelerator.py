@@ -9,6 +9,7 @@ from scipy.sparse import csr_array, hstack
 import jaxlogreg as jl
 from jaxlogreg.data import compiled, placement
 from jaxlogreg.data.device import DeviceRows
+from jaxlogreg.data.rows import Cost
 from jaxlogreg.data.sampling import join
 from jaxlogreg.maths.sparse import Csr
 from jaxlogreg.maths.sums import Block
@@ -110,3 +111,13 @@ def test_a_long_sum_of_equal_terms_keeps_its_digits(x64):
     X = csr_array((np.ones(n, np.float32), np.zeros(n, np.int32), np.arange(n + 1)), (n, 10**6))
     total = jax.jit(lambda X, r: X[:].back_project(r))(Csr.of(X), np.full(n, 0.1, np.float32))
     assert total[0] == pytest.approx(n / 10, rel=1e-6)
+
+
+def test_blocks_are_no_larger_where_long_rows_lie_together():
+    X, y = words(20_000, 50, spread=1.5)
+
+    def fullest(X):
+        rows = DeviceRows(Block(X, y))
+        return rows._most_entries(rows._block_rows(Cost(values_per_row=10)))
+
+    assert fullest(X[np.argsort(np.diff(X.indptr))]) < 3 * fullest(X)

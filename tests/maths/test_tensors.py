@@ -99,7 +99,21 @@ def test_pure_functions_take_tensors(tensor):
     assert float(found) == pytest.approx(expected, rel=1e-6)
     slope = jax.grad(jl.loss)(params, tensor(X), tensor(y))
     assert_allclose(slope.coef, jl.gradient(params, X, y).coef, rtol=1e-5)
+    assert_array_equal(jl.predict(params._replace(coef=tensor(params.coef)), X), X @ [1, 2, 3] > 0)
+    assert_allclose(jl.sigmoid(tensor(X)), 1 / (1 + np.exp(-X)), rtol=1e-6)
     assert "dot_general" in jl.gd_step.lower(params, X, y, 0.1).as_text()
+
+
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="the imitation is in the host's memory")
+def test_a_tensor_may_be_overwritten_as_soon_as_a_call_returns(monkeypatch):
+    monkeypatch.setattr(tensors, "_CARD", (1, "cpu"))
+    X, y = oracle.make(200_000, 10, dtype=np.float32)
+    params = jl.Params(np.ones(10, np.float32), np.float32(0))
+    for function in (jl.gradient, jax.grad(jl.loss)):
+        expected, buffer = np.asarray(function(params, X, y).coef), Imitation.of(X)
+        found = function(params, buffer, y)
+        buffer._values[-1000:] = np.nan
+        assert_allclose(found.coef, expected, rtol=1e-5)
 
 
 def test_a_jax_that_cannot_use_the_card_says_how_to_get_one(monkeypatch):
