@@ -16,6 +16,7 @@ _PAIRED = 128  # rows; their products tell the trace of C^2 to within some perce
 _EVEN = 4  # times the chance that two entries share a column, were all columns equally common
 _FULL = 0.25  # of the entries; with more, sparse columns overlap too much for that to tell
 _INDEPENDENT = 1.3  # times the width; a diagonal then steers as well as a Hessian would
+_CANCELLED = 1e-5  # of the mean; a smaller spread is lost in the difference of two squares
 _LARGEST = 1e140  # squares of values, and of their inverses, must stay well within float64
 
 
@@ -68,7 +69,10 @@ def describe(block: Block, *, centre: bool) -> Columns:
         X = convert(block.X, np.float64)
         mean, square = weight @ X, weight @ entrywise(np.square, X)
         spread = np.sqrt(np.maximum(square - mean**2, 0))
+        if len(steady := np.flatnonzero(spread < _CANCELLED * np.abs(mean))):
+            mean[steady], spread[steady] = _dense_moments(X[:, steady].toarray(), weight)
     else:
+        _require_in_range(block.X)
         mean, spread = _dense_moments(block.X, weight)
     # A shift costs a copy of each block, so it waits until a fifth of the digits are at stake.
     dtype = arithmetic_for(block.X.dtype)
@@ -88,7 +92,15 @@ def _dense_moments(X: Array, weight: Array) -> tuple[Array, Array]:
     # Measured from the first row, a constant column has a mean that is exact and a spread of zero.
     first = X[0].astype(np.float64)
     X = X - first
-    reach = np.abs(X).max(0) + np.abs(first)
+    mean = weight @ X
+    X -= mean
+    return mean + first, np.sqrt(weight @ np.square(X, out=X))
+
+
+def _require_in_range(X: Array) -> None:
+    if X.dtype.itemsize < 8:
+        return
+    reach = np.abs(X).max(0)
     for column in np.flatnonzero(
         ((reach > _LARGEST) | (reach < 1 / _LARGEST)) & (reach > 0) & (reach < np.inf)
     ):
@@ -96,6 +108,3 @@ def _dense_moments(X: Array, weight: Array) -> tuple[Array, Array]:
             f"Column {column} of X has values of about {reach[column]:.0e}. Rescale it to lie "
             f"between {1 / _LARGEST:.0e} and {_LARGEST:.0e}."
         )
-    mean = weight @ X
-    X -= mean
-    return mean + first, np.sqrt(weight @ np.square(X, out=X))

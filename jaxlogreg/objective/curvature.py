@@ -77,4 +77,4 @@ class Curvature(ABC):
     def _minimise_model(self, point: Point) -> tuple[Array, float]:
         step = self.solve(point.slope)
         step *= -1
-        return step, -dot(point.slope, step) / 2
+        return step, abs(dot(point.slope, step)) / 2  # at the optimum, rounding decides its sign

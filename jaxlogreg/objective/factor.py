@@ -16,7 +16,7 @@ from jaxlogreg.objective.whitening import Whitening, plus_diagonal, whiten, whit
 
 _LARGE = 256  # parameters; the host factors a smaller matrix as fast as a device
 _FADED = 1e-40  # of a column's variance: the curvature of rivals that are ruled out
-_ARITHMETIC = 16 * float(np.finfo(np.float64).eps)  # the error of a re-measured logit
+ARITHMETIC = 16 * float(np.finfo(np.float64).eps)  # the error of a re-measured logit
 
 
 @dataclass(frozen=True, eq=False)
@@ -179,7 +179,7 @@ class _Matrix:
 
     def _noise(self, weak: Array) -> Array:
         """The curvature that measuring could show in each direction where there is none."""
-        return weak**2 @ (_ARITHMETIC**2 * self._diagonal + self._faded).ravel()
+        return weak**2 @ (ARITHMETIC**2 * self._diagonal + self._faded).ravel()
 
 
 @cache

@@ -22,7 +22,7 @@ from jaxlogreg.maths.arrays import Array, back_project, entrywise, namespace
 from jaxlogreg.maths.sums import Block, Params
 from jaxlogreg.objective.columns import Columns
 from jaxlogreg.objective.curvature import Curvature
-from jaxlogreg.objective.factor import factor_at
+from jaxlogreg.objective.factor import ARITHMETIC, Factor, factor_at
 from jaxlogreg.objective.importance import rounding_errors, squared_lengths
 from jaxlogreg.objective.objective import Objective, Point, View, unpack
 from jaxlogreg.objective.sampled import SampledCurvature
@@ -32,6 +32,7 @@ _GAP = 1e-4  # in rows' worth of loss: how near to the infimum each test is solv
 _OVERLAP = 100 * _GAP  # a row with more loss than this is not separated
 _STEPS = 300
 _ROUNDS = 50
+_PROBES = 8  # random directions, from which a row's leverage is estimated
 _TIE = 16  # a margin within so many rounding errors of zero is zero
 
 
@@ -88,7 +89,8 @@ def _search(sample: Objective, theta: Array) -> _Finding:
                 offset=offset, weight=None if block.weight is None else 1.0 * (block.weight > 0)
             )
         )
-        flat = factor_at(tied, np.zeros(sample.shape), stays=True, as_stored=True).flat
+        factor = factor_at(tied, np.zeros(sample.shape), stays=True, as_stored=True)
+        flat = factor.flat
     if not len(flat):
         return _Finding(None, False, nothing, np.zeros(sample.shape))
 
@@ -100,19 +102,27 @@ def _search(sample: Objective, theta: Array) -> _Finding:
         return _Finding(None, False, basis, errors)
     rows = np.flatnonzero(suspects.any(0))
     doubtful = sample.on(_rows(sample).take(rows))
-    # A direction is flat to within rounding on the rows that overlap, not on a row far beyond them.
-    (usual,) = sample.on(block._replace(weight=1.0 * overlap.any(0))).mean(
-        _squares, sample.view(theta), cost=sample.cost()
-    )
-    metric = np.divide(1 / len(usual), usual, out=np.zeros_like(usual), where=usual > 0)
-    beyond = np.sqrt(
-        1 + _rows(doubtful).map(squared_lengths, sample.view(theta), metric, cost=sample.cost())
-    )
+    overlapping = sample.on(block._replace(weight=1.0 * overlap.any(0)))
+    beyond = _how_far_out(doubtful, overlapping, factor, errors.flat[-1])
     margins = (_margins(doubtful, basis) / beyond)[:, suspects[:, rows]].T
     seen, unseen = _split(margins)
     mixture = _separate(margins @ seen.T)
     direction = None if mixture is None else np.tensordot(mixture @ seen, basis, 1)
     return _Finding(direction, False, np.tensordot(unseen, basis, 1), errors)
+
+
+def _how_far_out(doubtful: Objective, overlapping: Objective, factor: Factor, unit: float) -> Array:
+    """A direction is flat to within rounding on the rows that overlap, not on a row far beyond.
+
+    A row's rounding errors, each of about `unit`, grow with its entries. Those of the elimination
+    that found the direction grow with its leverage, by the `factor` of the rows that overlap.
+    """
+    view, cost = doubtful.view(doubtful.zeros()), doubtful.cost()
+    (usual,) = overlapping.mean(_squares, view, cost=cost)
+    metric = np.divide(1 / len(usual), usual, out=np.zeros_like(usual), where=usual > 0)
+    moved = _margins(doubtful, factor.probes(_PROBES, np.random.default_rng(0)))
+    leaked = (ARITHMETIC / unit) ** 2 * (moved**2).sum(0)
+    return np.sqrt(1 + _rows(doubtful).map(squared_lengths, view, metric, cost=cost) + leaked)
 
 
 def _separate(margins: Array) -> Array | None:
