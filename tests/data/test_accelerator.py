@@ -84,7 +84,7 @@ def test_many_classes(entries, case, monkeypatch):
 
 def test_a_host_array_too_large_for_the_device_visits_it(entries, monkeypatch):
     X, y = oracle.make(entries // 6, 6, dtype=np.float32)
-    X, y = X[np.argsort(y)], np.sort(y)
+    X, y = X[np.argsort(y, stable=True)], np.sort(y)
     monkeypatch.setattr(placement, "_room", lambda _: X.nbytes / 3)
     monkeypatch.setattr(split, "VISITOR_BYTES", X.nbytes // 3)
     model = jl.fit(X, y, l2=1e-6, devices=jax.devices()[0])

@@ -23,7 +23,7 @@ jax.config.update("jax_platforms", "cpu")
 jax.config.update("jax_num_cpu_devices", 3)
 X, y = oracle.make(30_000, 4, dtype=np.float32)
 X[:, 3] = np.arange(len(X)) % 1500 == 7
-X, y = X[np.argsort(y)], np.sort(y)  # so that a device lacks a class
+X, y = X[np.argsort(y, stable=True)], np.sort(y)  # so that a device lacks a class
 
 model = jl.fit(X[1:], y[1:], l2=1e-6, devices=jax.devices())
 assert model.status == "converged" and oracle.gap(model, X[1:], y[1:], l2=1e-6) < 1e-7

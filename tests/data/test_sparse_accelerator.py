@@ -120,4 +120,4 @@ def test_blocks_are_no_larger_where_long_rows_lie_together():
         rows = DeviceRows(Block(X, y))
         return rows._most_entries(rows._block_rows(Cost(values_per_row=10)))
 
-    assert fullest(X[np.argsort(np.diff(X.indptr))]) < 3 * fullest(X)
+    assert fullest(X[np.argsort(np.diff(X.indptr), stable=True)]) < 3 * fullest(X)

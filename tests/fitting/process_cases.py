@@ -24,7 +24,7 @@ X, Y = oracle.make(2_000, 4, strength=2)
 def _sorted_by_label():
     data, y = oracle.make(60_000, 6, dtype=np.float32)
     data[:, 0] += 1e3
-    return data[np.argsort(y)], np.sort(y), {}
+    return data[np.argsort(y, stable=True)], np.sort(y), {}
 
 
 def _rare_columns():
@@ -40,7 +40,7 @@ def _classes_and_weights():
     weight[:200] = 0
     labels = np.array(list("cab"), object)[np.sort(y)]
     options = {"sample_weight": weight, "offset": offset, "class_weight": "balanced"}
-    return pd.DataFrame(data[np.argsort(y)], columns=list("uvw")), labels, options
+    return pd.DataFrame(data[np.argsort(y, stable=True)], columns=list("uvw")), labels, options
 
 
 def _sparse():
@@ -56,7 +56,7 @@ PROBLEMS = {
     "sparse": _sparse,
     "l1": lambda: (X, Y, {"l1": 0.02}),
     "gd": lambda: (X, Y, {"solver": "gd"}),
-    "sgd": lambda: (X[np.argsort(Y)], np.sort(Y), {"solver": "sgd"}),
+    "sgd": lambda: (X[np.argsort(Y, stable=True)], np.sort(Y), {"solver": "sgd"}),
     "separated": lambda: (X, X[:, 1] > 0, {}),
 }
 

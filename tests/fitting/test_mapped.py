@@ -41,8 +41,9 @@ def test_a_map_gives_the_fit_and_predictions_of_its_rows(on_disk, order):
 
 def test_minibatches_mix_a_sorted_map(on_disk, monkeypatch):
     monkeypatch.setattr(shuffling, "_STREAM_BYTES", 100_000)
-    rows = np.argsort(Y)
-    assert oracle.gap(fit(on_disk(X[rows]), Y[rows], solver="sgd", max_iter=10), X, Y) <= 1e-3
+    rows = np.argsort(Y, stable=True)
+    # Shuffled rows in memory take 10 to 20 epochs, and sorted ones that are not mixed diverge.
+    assert oracle.gap(fit(on_disk(X[rows]), Y[rows], solver="sgd", max_iter=25), X, Y) <= 1e-3
 
 
 @pytest.mark.parametrize("mode", ["c", "r+"])

@@ -71,7 +71,7 @@ def test_classes_may_be_missing_from_chunks_or_first_seen_in_the_last(labels):
     ids=["gd", "lbfgs", "sgd", "adam"],
 )
 def test_every_solver_reads_a_sorted_stream(options):
-    rows = np.argsort(Y)
+    rows = np.argsort(Y, stable=True)
     model = fit(chunked(X[rows], Y[rows]), **options)
     minibatches = options["solver"] == "sgd" or "batch_size" in options
     assert model.status == "converged"
@@ -89,7 +89,7 @@ def test_minibatches_use_each_row_once_within_a_bounded_buffer(storage, monkeypa
 
 def test_minibatches_own_up_to_a_stream_that_their_buffer_cannot_mix(monkeypatch):
     monkeypatch.setattr(shuffling, "_STREAM_BYTES", 10_000)
-    rows = np.argsort(Y)
+    rows = np.argsort(Y, stable=True)
     with pytest.warns(ConvergenceWarning):
         model = fit(chunked(X[rows], Y[rows]), solver="sgd", learning_rate=0.5, max_iter=3)
     assert model.status != "converged"

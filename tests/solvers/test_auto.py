@@ -71,7 +71,11 @@ def test_row_order_does_not_matter(dtype):
     X, y = oracle.make(50_000, 4, dtype=dtype)
     group = np.random.default_rng(0).choice(4, len(y), p=[0.9, 0.09, 0.009, 0.001])
     X = np.c_[X, np.eye(4, dtype=dtype)[group]]
-    for order in (np.arange(len(y))[::-1], np.argsort(y), np.argsort(group)):
+    for order in (
+        np.arange(len(y))[::-1],
+        np.argsort(y, stable=True),
+        np.argsort(group, stable=True),
+    ):
         assert assert_optimal(X[order], y[order]).passes <= 8
 
 

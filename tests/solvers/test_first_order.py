@@ -110,7 +110,7 @@ def test_an_epoch_uses_every_row_once():
 @pytest.mark.parametrize("order", ["C", "F"])
 def test_sgd_defaults_on_a_million_sorted_rows(order):
     data, y = oracle.make(10**6, 20, dtype=np.float32, strength=2)
-    rows = np.argsort(y)
+    rows = np.argsort(y, stable=True)
     data, y = np.asarray(np.cumsum(data, 1)[rows] * np.float32(50) + 1000, order=order), y[rows]
     model, best = fit(data, y, solver="sgd", max_iter=10), fit(data, y)
     assert model.status == "converged"
