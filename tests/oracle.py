@@ -3,6 +3,7 @@
 import numpy as np
 import scipy.sparse
 from scipy.special import logsumexp, softmax
+from threadpoolctl import threadpool_limits
 
 
 def _dense(X):
@@ -37,6 +38,7 @@ def objective(params, X, y, *, l2=0.0, l1=0.0, sample_weight=None, offset=None, 
     return _mean_loss(z, y, weight) + l2 * np.sum(coef**2) + l1 * np.abs(coef).sum()
 
 
+@threadpool_limits.wrap(1)  # BLAS threads that wait for a busy core slow it many times over
 def optimum(X, y, *, l2=0.0, sample_weight=None, offset=None, fit_intercept=True):
     """F* and the parameters, by damped Newton on an orthonormal basis of the design."""
     rounding = np.finfo(np.float32 if getattr(X, "dtype", None) == np.float32 else np.float64).eps
