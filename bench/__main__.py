@@ -5,21 +5,21 @@ import json
 from importlib import import_module
 from pathlib import Path
 
-from bench import problems, race, shapes
 from bench.measure import machine
 
-_RACES = {
-    "dense": problems.DENSE,
-    "classes": problems.CLASSES,
-    "sparse": problems.SPARSE,
-    "l1": problems.L1,
-    "shapes": shapes.SHAPES,
+_RACES = {  # each suite's module, and its problems there
+    "dense": ("problems", "DENSE"),
+    "classes": ("problems", "CLASSES"),
+    "sparse": ("problems", "SPARSE"),
+    "l1": ("problems", "L1"),
+    "shapes": ("shapes", "SHAPES"),
 }
 _OTHERS = {
     "details": "small data, new shapes, one pass, an SGD epoch, and memory",
     "solvers": "GD, SGD, Adam, L-BFGS and the default: gap against passes and seconds",
     "checker": "the gradient checker's verdicts on planted errors",
     "gpu": "the pass, the fit and SGD against their peers on a card; without one, at a tiny size",
+    "cards": "how often a pass reads X on five cards, from programs compiled without one",
     "interfaces": "the pure functions, frames, the estimator, prediction, and ten times the rows",
     "stream": "data larger than memory",
     "model": "cross-validation, summaries and prediction",
@@ -48,26 +48,31 @@ def main() -> None:
         "--only", help="run only the races, or cases of gpu, whose name contains this"
     )
     parser.add_argument("--limit", type=float, default=60, help="seconds that a peer may take")
-    parser.add_argument("--json", type=Path, help="write the races' results here")
+    parser.add_argument(
+        "--json", type=Path, help="write the results of the races, or of cards, here"
+    )
     options = parser.parse_args()
     if unknown := set(options.suites) - {*_RACES, *_OTHERS}:
         parser.error(f"no such suite: {', '.join(unknown)}")
+    if options.json and "cards" in options.suites and len(options.suites) > 1:
+        parser.error("cards writes a file of its own kind, so with --json it must run alone")
 
     print(machine())
     results = {}
     passed_on = {
         "gpu": [options.only] if options.only else [],
+        "cards": ["--json", str(options.json)] if options.json else [],
         "cli": [word for folder in options.data for word in ("--data", str(folder))],
     }
     for suite in options.suites or ["dense", "details"]:
         if suite in _OTHERS:
             import_module(f"bench.{suite}").main(passed_on.get(suite, []))
             continue
-        chosen = {
-            name: make for name, make in _RACES[suite].items() if (options.only or "") in name
-        }
-        results |= race.run(chosen, options.data, options.limit)
-    if options.json:
+        module, table = _RACES[suite]
+        problems = getattr(import_module(f"bench.{module}"), table)
+        chosen = {name: make for name, make in problems.items() if (options.only or "") in name}
+        results |= import_module("bench.race").run(chosen, options.data, options.limit)
+    if options.json and "cards" not in options.suites:
         options.json.write_text(json.dumps({"machine": machine(), "results": results}, indent=1))
 
 

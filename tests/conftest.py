@@ -5,7 +5,7 @@ import pytest
 
 from jaxlogreg.data import compiled
 from jaxlogreg.data.host import HostRows
-from jaxlogreg.objective import columns
+from jaxlogreg.objective import columns, fused
 
 jax.config.update("jax_numpy_rank_promotion", "raise")
 
@@ -49,6 +49,18 @@ def entries(request, monkeypatch):
         pytest.skip("there is a real one")
     monkeypatch.setattr(compiled, "HOST", None)
     return 240_000
+
+
+@pytest.fixture
+def interpreted(monkeypatch):
+    """Mosaic's interpreter runs the fused kernel. It is slow, and makes a thread for each block."""
+    from jaxlogreg.maths import kernel
+
+    monkeypatch.setattr(kernel, "_BLOCKS", 2)
+    monkeypatch.setattr(fused, "_verdicts", {})
+    kernel.plgpu.set_gpu_interpret_mode()  # for all threads
+    yield
+    kernel.plgpu.set_gpu_interpret_mode(None)
 
 
 @pytest.fixture

@@ -13,13 +13,13 @@ from weakref import WeakKeyDictionary
 import jax
 import numpy as np
 
+from jaxlogreg import cuda
 from jaxlogreg.data.parcel import Parcel
 from jaxlogreg.maths.arrays import Array
 from jaxlogreg.maths.sparse import Csr
 from jaxlogreg.maths.sums import Block
 
 HOST = "cpu"  # the platform of the devices that are no accelerator
-TRIED_JAX = (0, 11, 2)  # the release on which the ways to speed up a GPU have been run
 _SMALL_MATRIX = 2**19  # entries
 _ON_HOST = np.ndarray, np.generic
 
@@ -108,9 +108,24 @@ def send(X: Array, device: Any) -> Array:
 
 
 def free_bytes(device: Any) -> float:
-    """What JAX may still allocate on an accelerator."""
-    statistics = device.memory_stats()  # None on a CPU
-    return statistics["bytes_limit"] - statistics["bytes_in_use"] if statistics else inf
+    """What JAX may still allocate on an accelerator, beside whatever else is using it."""
+    statistics = device.memory_stats() or {}  # none on a CPU, nor with the platform allocator
+    in_use, limit = statistics.get("bytes_in_use", 0), statistics.get("bytes_limit", inf)
+    reserved = statistics.get("pool_bytes", in_use)
+    unclaimed = cuda.free_memory(device) if reserved < limit else None
+    return min(limit, inf if unclaimed is None else reserved + unclaimed) - in_use
+
+
+def accelerators() -> list[Any]:
+    """Those to use unasked: the caller's `jax.default_device`, or else all local ones.
+
+    Where there can be none, JAX's back end is not started: its threads would hang a forked child.
+    """
+    if cuda.possible_platforms() == {HOST}:
+        return []
+    chosen = jax.config.jax_default_device  # a device, a platform's name, or None
+    devices = [chosen] if isinstance(chosen, jax.Device) else jax.local_devices(backend=chosen)
+    return [device for device in devices if accelerates(device)]
 
 
 def accelerates(device: Any) -> bool:
@@ -135,6 +150,15 @@ def _jitted(function: Callable[..., Any], wrapped: bool, *static: str) -> Any:
         return Parcel.of(results, jax.Array) if wrapped else results
 
     opening.__name__ = function.__name__
-    # XLA would spend seconds on each matrix product, trying kernels of its own against cuBLAS.
-    options = {"xla_gpu_enable_triton_gemm": False} if jax.__version_info__ == TRIED_JAX else None
-    return jax.jit(opening, static_argnames=static, compiler_options=options)
+    return jax.jit(opening, static_argnames=static, compiler_options=_compiler_options())
+
+
+@cache
+def _compiler_options() -> dict[str, Any]:
+    """XLA would spend seconds on each matrix product, timing kernels of its own against cuBLAS."""
+    options = {"xla_gpu_enable_triton_gemm": False}
+    try:
+        jax.jit(lambda: None, compiler_options=options).lower().compile()
+    except jax.errors.JaxRuntimeError:  # a release without this option refuses it
+        return {}
+    return options

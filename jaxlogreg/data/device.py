@@ -61,6 +61,8 @@ class DeviceRows(ResidentRows):
         data, size = self.placed, self._block_rows(cost)
         if self.sparse:
             data = data._replace(X=data.X.holding(self._most_entries(size)))
+        elif self.accelerated and cost.kernel and (started := cost.kernel(data, *args)):
+            return started
         return (compute if cost.stays else start)(
             _pass, data, args, loop=loop, function=function, size=size
         )
@@ -135,9 +137,10 @@ class DeviceRows(ResidentRows):
 
     def _block_rows(self, cost: Cost) -> int:
         entries, values = int(self.entries_per_row), cost.values_per_row
+        least, platform = max(cost.least_rows, 16), self.device.platform
         if not self.sparse:
-            return rows_per_block(entries + values, max(cost.least_rows, 16))
-        size = rows_per_block((entries + 1) * values, max(cost.least_rows, 16))
+            return rows_per_block(entries + values, least, platform)
+        size = rows_per_block((entries + 1) * values, least, platform)
         most = _FULLEST * max(size * (entries + 1), self._longest_row)
         while self._most_entries(size) > most:  # long rows lie together
             size //= 2

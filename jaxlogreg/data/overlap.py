@@ -11,6 +11,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, wait
 from typing import Any
 
+import jax
 import numpy as np
 from scipy.sparse import issparse
 
@@ -86,7 +87,7 @@ class ReuseWatch:
         self._recent: deque[list[Array]] = deque()
 
     def sees_again(self, block: Block) -> bool:
-        buffers = [part for part in _buffers(block) if isinstance(part, np.ndarray)]
+        buffers = _buffers(block)
         reused = any(_overlap(a, b) for old in self._recent for a in old for b in buffers)
         self._recent.append(buffers)
         while len(self._recent) > depth(block):
@@ -102,7 +103,17 @@ def _buffers(block: Block) -> list[Array]:
 
 
 def _overlap(a: Array, b: Array) -> bool:
+    if isinstance(a, jax.Array) and isinstance(b, jax.Array):  # either may be a view of a tensor
+        return any(x.start < y.stop and y.start < x.stop for x in _spans(a) for y in _spans(b))
+    if isinstance(a, jax.Array) or isinstance(b, jax.Array):
+        return False
     try:
         return np.shares_memory(a, b, max_work=1_000)  # type: ignore[arg-type]
     except np.exceptions.TooHardError:
         return True
+
+
+def _spans(array: Array) -> list[range]:
+    """The addresses of its shards."""
+    shards = [(each.data.unsafe_buffer_pointer(), each.data) for each in array.addressable_shards]
+    return [range(start, start + shard.nbytes) for start, shard in shards]

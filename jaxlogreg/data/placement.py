@@ -1,6 +1,7 @@
 """Where the rows of a fit or a prediction are read: on one device, on several, or on the host."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -9,11 +10,11 @@ import jax
 import numpy as np
 from scipy.sparse import issparse
 
-from jaxlogreg.data.compiled import accelerates, fetch, free_bytes, on_accelerator, send
+from jaxlogreg.data.compiled import accelerators, fetch, free_bytes, on_accelerator, send
 from jaxlogreg.data.device import DeviceRows
 from jaxlogreg.data.host import host_rows
 from jaxlogreg.data.resident import ResidentRows
-from jaxlogreg.data.split import SplitRows
+from jaxlogreg.data.split import SplitRows, visitor_bytes
 from jaxlogreg.maths.arrays import Array
 from jaxlogreg.maths.sparse import Csr
 from jaxlogreg.maths.sums import Block
@@ -42,8 +43,7 @@ def place(
             return DeviceRows(block, classes)
     elif devices is None and block.y is not None and X.nbytes >= _WORTH_A_TRANSFER:
         # A prediction has no y. It is one pass, which the host ends before a transfer would.
-        devices = [device for device in jax.local_devices() if accelerates(device)]
-        devices = devices[: -(-X.nbytes // _WORTH_A_DEVICE)]
+        devices = accelerators()[: -(-X.nbytes // _WORTH_A_DEVICE)]
     if devices:
         return _spread(fetch(block), classes, devices)
     if compiled and X.nbytes <= _FREE_TO_COPY:
@@ -84,27 +84,52 @@ def _place_sparse(block: Block, classes: int, devices: list[Any] | None) -> Resi
     block, size = fetch(block), block.X.data.nbytes + block.X.indices.nbytes
     if devices and len(devices) > 1:
         raise ValueError(f"A sparse X goes on one device, and devices names {len(devices)}.")
-    device = devices[0] if devices else jax.local_devices()[0]
-    worth = accelerates(device) and block.y is not None and size >= _WORTH_A_TRANSFER
-    if devices and size >= _room(device):
-        raise ValueError(f"This sparse X takes {size / 1e9:.1f} GB, too much for {device}.")
-    if (devices or worth) and size < _room(device):
-        with jax.default_device(device):
-            return DeviceRows(block, classes)
+    worth = block.y is not None and size >= _WORTH_A_TRANSFER
+    for device in devices or (accelerators()[:1] if worth else []):
+        if size < _room(device):
+            with _if_memory_allows(), jax.default_device(device):
+                return DeviceRows(block, classes)
+        if devices:
+            raise ValueError(f"This sparse X takes {size / 1e9:.1f} GB, too much for {device}.")
     return host_rows(block, classes)
 
 
 def _spread(block: Block, classes: int, devices: list[Any]) -> ResidentRows:
     """An equal share of the rows on each device, or as many as fit."""
-    X, n = block.X, len(block.X)
+    n = len(block.X)
     row_bytes = sum(field.nbytes for field in block if field is not None) / max(n, 1)
-    devices, most = devices[: max(n, 1)], int(np.clip(min(map(_room, devices)) / row_bytes, 1, n))
+    devices = devices[: max(n, 1)]
+    if (room := min(map(_room, devices))) * len(devices) < n * row_bytes:
+        room -= 3 * visitor_bytes(devices[0])
+    most = int(np.clip(room / row_bytes, 1, n))
+    # The free memory may be in pieces, or another process may take it first.
+    while most > 1:
+        with _if_memory_allows():
+            return _holding(block, classes, devices, most)
+        most //= 2
+    return _holding(block, classes, devices, most)
+
+
+def _holding(block: Block, classes: int, devices: list[Any], most: int) -> ResidentRows:
+    """At `most` so many rows on each device."""
+    X, n = block.X, len(block.X)
     edges = np.arange(len(devices) + 1) * min(n, most * len(devices)) // len(devices)
     held = [send(X[a:b], device) for (a, b), device in zip(pairwise(edges), devices, strict=True)]
+    jax.block_until_ready(held)  # a failure to allocate may show only now
     if len(held[0]) == n:
         return DeviceRows(block._replace(X=held[0]), classes)
     parts = [block.beside(X, slice(*span)) for X, span in zip(held, pairwise(edges), strict=True)]
     return SplitRows(block, parts, classes)
+
+
+@contextmanager
+def _if_memory_allows() -> Iterator[None]:
+    """Go on after the block if a device runs out of memory in it."""
+    try:
+        yield
+    except (RuntimeError, ValueError) as error:
+        if "RESOURCE_EXHAUSTED" not in str(error):
+            raise
 
 
 def _sharded(block: Block, classes: int) -> SplitRows:

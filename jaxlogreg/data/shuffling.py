@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from math import lcm
 from typing import Any, TypeVar
 
+import jax
 import numpy as np
 from scipy.sparse import issparse
 
@@ -128,10 +129,16 @@ def _copy_runs(source: Array, runs: Array, target: Array) -> None:
 
 def one_ahead(items: Iterator[Item]) -> Iterator[Item]:
     """The same items, each made in another thread while the one before it is in use."""
+    device = jax.config.jax_default_device  # each thread has its own
+
+    def make() -> Item | None:
+        with jax.default_device(device):
+            return next(items, None)
+
     with ThreadPoolExecutor(1) as thread:
-        pending = thread.submit(next, items, None)
+        pending = thread.submit(make)
         while (item := pending.result()) is not None:
-            pending = thread.submit(next, items, None)
+            pending = thread.submit(make)
             yield item
 
 

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from jaxlogreg.data.compiled import fetch, send
+from jaxlogreg.data.compiled import fetch, free_bytes, send
 from jaxlogreg.data.device import DeviceRows, sent
 from jaxlogreg.data.host import add_up, host_rows
 from jaxlogreg.data.resident import ResidentRows
@@ -20,7 +20,12 @@ from jaxlogreg.maths.arrays import Array
 from jaxlogreg.maths.loops import map_blocks, sum_blocks
 from jaxlogreg.maths.sums import Block
 
-VISITOR_BYTES = 2**29  # of the rows that come to a device at once; three such may be there
+VISITOR_BYTES = 2**29
+
+
+def visitor_bytes(device: Any) -> int:
+    """The size of the lots in which rows pass through a device. Three may be there at once."""
+    return int(min(VISITOR_BYTES, free_bytes(device) / 8))
 
 
 class SplitRows(ResidentRows):
@@ -32,6 +37,7 @@ class SplitRows(ResidentRows):
         self._parts = [DeviceRows(part, classes) for part in held]
         self.device = self._parts[0].device
         self.accelerated = self._parts[0].accelerated
+        self._visitor_bytes = visitor_bytes(self.device)
 
     def sum(self, function: BlockFunction, *args: Any, cost: Cost) -> tuple[Array, ...]:
         results = self._pass(sum_blocks, function, args, cost)
@@ -116,7 +122,7 @@ class SplitRows(ResidentRows):
 
     def _visitors(self) -> Iterator[DeviceRows]:
         """The rows that no device holds, each lot in transit while the one before it is read."""
-        size = max(VISITOR_BYTES // max(self.width * self.dtype.itemsize, 1), 1)
+        size = max(self._visitor_bytes // max(self.width * self.dtype.itemsize, 1), 1)
         spans = [slice(start, start + size) for start in range(self._edges[-1], self.n, size)]
         lots = (self.block.beside(send(self.block.X[span], self.device), span) for span in spans)
         return (DeviceRows(block, self.classes) for block in (one_ahead(lots) if spans else ()))

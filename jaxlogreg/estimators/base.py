@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from copy import copy
+from dataclasses import dataclass
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, Self
 
 import jax
 import numpy as np
@@ -26,11 +28,29 @@ from jaxlogreg.maths.tensors import from_tensor, to_host
 _SHORT = 1_000  # rows; a longer frame of mixed dtypes would be dear to convert in vain
 
 
+@dataclass(frozen=True)
+class _DeviceName:
+    platform: str
+    id: int
+
+    @classmethod
+    def of(cls, device: Any) -> Any:
+        return cls(device.platform, device.id) if isinstance(device, jax.Device) else device
+
+    @staticmethod
+    def device(name: Any) -> Any:
+        if not isinstance(name, _DeviceName):
+            return name
+        return {device.id: device for device in jax.local_devices(backend=name.platform)}[name.id]
+
+
 class Classifier(ClassifierMixin, BaseEstimator):
     """Predictions come from `coef_` and `intercept_`, which users sometimes edit."""
 
     class_weight: Any
     random_state: Any
+    devices: Any = None
+    kernel: bool = True
 
     def decision_function(self, X: Any, *, offset: Any = None) -> Array:
         """The logits: shape (n,), or (n, K) for three or more classes."""
@@ -62,6 +82,23 @@ class Classifier(ClassifierMixin, BaseEstimator):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy."""
         return super().score(X, to_host(y), sample_weight=to_host(sample_weight))
+
+    def __sklearn_clone__(self) -> Self:
+        """A device cannot be copied, so a clone shares it."""
+        without = copy(self).set_params(devices=None)
+        return BaseEstimator.__sklearn_clone__(without).set_params(devices=self.devices)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Nor can it be pickled, so its platform and number stand for it."""
+        return super().__getstate__() | {"devices": jax.tree.map(_DeviceName.of, self.devices)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Where a device is absent, the estimator chooses as it does by default."""
+        super().__setstate__(state)
+        try:
+            self.devices = jax.tree.map(_DeviceName.device, self.devices)
+        except (RuntimeError, LookupError):
+            self.devices = None
 
     def __sklearn_is_fitted__(self) -> bool:
         return "coef_" in vars(self)
@@ -101,6 +138,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
             class_weight = WithSpares(class_weight)
         if isinstance(sample_weight, Real):
             sample_weight = np.full(X.shape[0], sample_weight)
+        options["devices"] = self.devices
         problem = read(
             X, y, sample_weight=sample_weight, offset=offset, class_weight=class_weight, **options
         )

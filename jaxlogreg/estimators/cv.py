@@ -46,11 +46,14 @@ class LogisticRegressionCV(Classifier):
         tol: float | None = None,
         max_iter: int | None = None,
         random_state: Any = None,
+        devices: Any = None,
+        kernel: bool = True,
     ) -> None:
         self.l2, self.l1, self.Cs, self.alphas, self.l1_ratios = l2, l1, Cs, alphas, l1_ratios
         self.cv, self.scoring = cv, scoring
         self.fit_intercept, self.class_weight = fit_intercept, class_weight
         self.tol, self.max_iter, self.random_state = tol, max_iter, random_state
+        self.devices, self.kernel = devices, kernel
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
         """Score every candidate on every fold, and keep the best one's fit to all rows."""
@@ -66,6 +69,7 @@ class LogisticRegressionCV(Classifier):
             "tol": self.tol,
             "max_iter": self.max_iter,
             "seed": self._seed(),
+            "kernel": self.kernel,
         }
         ratios, given = read_ratios(self.l1_ratios), self._given_strengths()
         with finite_input():

@@ -45,13 +45,15 @@ class LogisticRegression(Classifier):
         precondition: bool = True,
         warm_start: bool = False,
         random_state: Any = None,
+        devices: Any = None,
+        kernel: bool = True,
     ) -> None:
         self.l2, self.l1, self.C, self.alpha, self.l1_ratio = l2, l1, C, alpha, l1_ratio
         self.fit_intercept, self.class_weight = fit_intercept, class_weight
         self.solver, self.tol, self.max_iter = solver, tol, max_iter
         self.learning_rate, self.batch_size = learning_rate, batch_size
         self.precondition, self.warm_start = precondition, warm_start
-        self.random_state = random_state
+        self.random_state, self.devices, self.kernel = random_state, devices, kernel
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> Self:
         """Fit to the rows of X, which are paired with y and the weights by position."""
@@ -80,6 +82,7 @@ class LogisticRegression(Classifier):
                 precondition=self.precondition,
                 seed=self._seed(),
                 init=self._start(problem),
+                kernel=self.kernel,
             )
         self._adopt(model)
         self.n_iter_ = np.array([model.iterations], np.int32)

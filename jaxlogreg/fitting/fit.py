@@ -17,7 +17,7 @@ from jaxlogreg.fitting.checkpoint import CheckpointFile
 from jaxlogreg.fitting.distributed import is_joint, require_same_options
 from jaxlogreg.fitting.features import naming
 from jaxlogreg.fitting.identity import data_identity
-from jaxlogreg.fitting.interrupts import interruptible
+from jaxlogreg.fitting.interrupts import deferring_sigterm, interruptible
 from jaxlogreg.fitting.model import Model, model_of
 from jaxlogreg.fitting.options import Options
 from jaxlogreg.fitting.problem import Problem
@@ -56,6 +56,7 @@ def fit(
     init: Model | Params | None = None,
     callback: Callable[[Iterate], object] | None = None,
     devices: Any = None,
+    kernel: bool = True,
     distributed: bool | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
 ) -> Model:
@@ -82,6 +83,7 @@ def fit(
         init: a `Model` or `Params` to start from.
         callback: called with each `Iterate`; it stops the fit by returning True.
         devices: the JAX devices over which to spread the rows.
+        kernel: whether a GPU may use the fused kernel, which reads X once in a pass, not twice.
         distributed: True fits one model to the rows of all processes of a `jax.distributed` job,
             each of which makes this call with its own. Otherwise a process fits alone.
         checkpoint: a file in which to keep the solver's state. The same call resumes from it.
@@ -91,7 +93,11 @@ def fit(
     ('converged', [1.3863])
     """
     joint = isinstance(X.rows, JointRows) if isinstance(X, Problem) else is_joint(distributed)
-    with interruptible(), processes.together() if joint else nullcontext():
+    with (
+        interruptible(),
+        deferring_sigterm() if joint else nullcontext(lambda: False) as terminated,
+        processes.together() if joint else nullcontext(),
+    ):
         options = Options(
             l2=l2,
             l1=l1,
@@ -106,6 +112,7 @@ def fit(
             seed=seed,
             init=init,
             callback=callback,
+            kernel=kernel,
         )
         if joint:
             require_same_options(options.identity() | {"checkpoint": str(checkpoint is not None)})
@@ -121,14 +128,14 @@ def fit(
             devices=devices,
             distributed=joint,
         )
-        model, warning = _solve(problem, options, file)
+        model, warning = _solve(problem, options, file, terminated)
     if warning:
         warnings.warn(warning, stacklevel=2)
     return model
 
 
 def _solve(
-    problem: Problem, options: Options, file: CheckpointFile | None
+    problem: Problem, options: Options, file: CheckpointFile | None, terminated: Callable[[], bool]
 ) -> tuple[Model, FitWarning | None]:
     rows, callback, init = problem.rows, options.callback, options.init
     settings, rng = options.settings(rows.n), np.random.default_rng(options.seed)
@@ -141,13 +148,13 @@ def _solve(
     def watch(iterate: Iterate) -> bool:
         if show:
             show(iterate)
-        stop = callback is not None and bool(callback(iterate))
+        stop = (callback is not None and bool(callback(iterate))) or terminated()
         return bool(processes.meet("stop", stop).any()) if isinstance(rows, JointRows) else stop
 
     def run(watch: Callable[[Iterate], bool] | None) -> tuple[Outcome, Columns]:
         if file:  # where a fit stops does not change its course
             file.claim(data_identity(problem) | options.identity(without=("tol", "max_iter")))
-        curvature = curvature_for(rows, rng=rng, **terms)
+        curvature = curvature_for(rows, rng=rng, kernel=options.kernel, **terms)
         theta = None if init is None else _warm_start(init, problem, curvature.objective)
         method = method_for(options.solver, curvature, settings, rng)
         outcome = Driver(method, curvature, settings, file).run(theta, watch)

@@ -7,10 +7,9 @@ from typing import Any
 
 import jax
 
-from jaxlogreg.data.compiled import accelerates
-from jaxlogreg.maths.tensors import INSTALL_CUDA
+from jaxlogreg import cuda
+from jaxlogreg.data.compiled import accelerators
 
-_CARD_FILES = ("/dev/nvidiactl", "/usr/lib/wsl/lib/libcuda.so.1")
 _LARGE = 2**23  # entries
 
 
@@ -21,15 +20,14 @@ def mention_idle_card(X: Any) -> None:
 
 
 def _has_idle_card() -> bool:
-    chosen = jax.config.values["jax_platforms"] or os.environ.get("CUDA_VISIBLE_DEVICES") in (
-        "",
-        "-1",
-    )
-    return (
-        not chosen and any(map(os.path.exists, _CARD_FILES)) and not accelerates(jax.devices()[0])
-    )
+    """The user has not chosen to leave it idle."""
+    hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    chosen = jax.config.values["jax_platforms"] or jax.config.jax_default_device
+    return not (hidden or chosen) and cuda.has_card() and not accelerators()
 
 
 @cache
 def _say_once() -> None:
-    logging.getLogger("jaxlogreg").warning("This machine has an NVIDIA card, but %s", INSTALL_CUDA)
+    logging.getLogger("jaxlogreg").warning(
+        "This machine has an NVIDIA card, but %s", cuda.why_unused()
+    )

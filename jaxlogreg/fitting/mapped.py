@@ -6,11 +6,11 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import jax
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from jaxlogreg.data import overlap, threads
+from jaxlogreg.data.compiled import accelerators
 from jaxlogreg.fitting.chunks import Batches
 from jaxlogreg.fitting.inputs import per_row, require_same_index
 from jaxlogreg.maths.arrays import Array
@@ -24,7 +24,7 @@ def is_large_map(X: Any) -> bool:
     """An accelerator keeps what fits, so it gets first any map that the host's memory can hold."""
     if not (isinstance(X, np.ndarray) and X.ndim == 2 and X.nbytes > LEAST_BYTES and _map_of(X)):
         return False
-    if jax.default_backend() == "cpu":
+    if not accelerators():
         return True
     return X.nbytes > os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2
 

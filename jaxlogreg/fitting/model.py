@@ -41,6 +41,7 @@ class Model:
     has_weights: bool = field(repr=False)
     class_totals: Array = field(repr=False)  # each class's summed weight, times its class weight
     class_weights: Array = field(default=None, repr=False)
+    used_kernel: bool = field(default=False, repr=False)  # whether the fused GPU kernel made passes
     encoding: dict[str, Any] | None = field(default=None, repr=False)  # plain JSON: how X was made
 
     @property
@@ -133,4 +134,5 @@ def model_of(problem: Problem, objective: Objective, outcome: Outcome) -> Model:
         has_weights=problem.has_weights,
         class_totals=problem.rows.class_totals * problem.weight_unit,
         class_weights=problem.class_weights,
+        used_kernel=outcome.used_kernel,
     )

@@ -28,12 +28,13 @@ class Options:
     seed: int
     init: Any
     callback: Callable[[Iterate], object] | None
+    kernel: bool
 
     def __post_init__(self) -> None:
         self.l2, self.l1 = require_number("l2", self.l2), require_number("l1", self.l1)
         if not (self.learning_rate is None or callable(self.learning_rate)):
             self.learning_rate = require_number("learning_rate", self.learning_rate, positive=True)
-        for name in ("fit_intercept", "precondition"):
+        for name in ("fit_intercept", "precondition", "kernel"):
             if (flag := getattr(self, name)) not in (True, False):
                 raise ValueError(f"{name} must be True or False, not {flag!r}.")
             setattr(self, name, bool(flag))
@@ -61,5 +62,5 @@ class Options:
         )
 
     def identity(self, *, without: tuple[str, ...] = ()) -> dict[str, str]:
-        left_out = ("callback", *without)
+        left_out = ("callback", "kernel", *without)
         return options_identity(**{k: v for k, v in vars(self).items() if k not in left_out})

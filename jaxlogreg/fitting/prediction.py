@@ -1,20 +1,23 @@
-"""A model's logits for the user's rows, in float64."""
+"""A model's logits for the user's rows."""
 
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
+from jaxlogreg import cuda
 from jaxlogreg.data.placement import place
-from jaxlogreg.data.rows import Cost
+from jaxlogreg.data.rows import Cost, arithmetic_for
 from jaxlogreg.data.threads import own_threads
 from jaxlogreg.fitting.chunks import Batches
 from jaxlogreg.fitting.features import Names, naming, read_features
 from jaxlogreg.fitting.inputs import read_numbers, require_same_index
 from jaxlogreg.fitting.mapped import Slices, is_large_map
 from jaxlogreg.maths import sums
-from jaxlogreg.maths.arrays import Array
+from jaxlogreg.maths.arrays import Array, namespace, per_row, project
 from jaxlogreg.maths.sums import Block, Params
+
+_FLOAT32_ERROR = 1e-4  # in a logit: the most that rounding each of its terms may add up to
 
 
 def logits_for(params: Params, names: Names, X: Any, offset: Any, *, needs_offset: bool) -> Array:
@@ -53,7 +56,12 @@ def _of_rows(params: Params, names: Names, X: Any, offset: Any, needs_offset: bo
     rows = place(Block(X, offset=offset), max(params.intercept.size, 2))
     widened = 0 if rows.dtype == np.float64 else int(rows.entries_per_row / 3)  # a copy of a block
     with own_threads(rows.n * params.coef.size), naming(names), np.errstate(all="ignore"):
-        logits = rows.map(_logits, params, cost=Cost(params.intercept.size + widened))
+        cost = Cost(params.intercept.size + widened)
+        if cuda.has_slow_float64(rows.device) and arithmetic_for(rows.dtype) == np.float32:
+            logits = rows.map(_logits_by_float32, params, cost=cost)
+            if np.isfinite(logits).all():
+                return logits.T
+        logits = rows.map(_logits, params, cost=cost)
         if not np.isfinite(logits).all():
             rows.require_finite()
             raise ValueError("X holds values so large that the model's logits overflow.")
@@ -62,3 +70,12 @@ def _of_rows(params: Params, names: Names, X: Any, offset: Any, needs_offset: bo
 
 def _logits(block: Block, params: Params) -> Array:
     return sums.logits(params, block.astype(params.coef.dtype))
+
+
+def _logits_by_float32(block: Block, params: Params) -> Array:
+    """With products in float32; NaN for a row whose terms are too large for that."""
+    xp, X, coef = namespace(block.X), block.X.astype(np.float32), params.coef.astype(np.float32)
+    logits = project(X, coef) + params.intercept[..., None]
+    logits = logits if block.offset is None else logits + block.offset.T
+    error = 2.0**-24 * project(abs(X), xp.atleast_2d(abs(coef)).max(0))
+    return xp.where(per_row(error <= _FLOAT32_ERROR, logits), logits, np.nan)

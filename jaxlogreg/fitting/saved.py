@@ -34,7 +34,9 @@ _SCALARS = {
     "fit_intercept": bool,
     "has_offset": bool,
     "has_weights": bool,
+    "used_kernel": bool,
 }
+_DEFAULTS = {"used_kernel": False}  # for the keys that a file may lack
 _HISTORY = ("objective", "grad_norm", "passes", "seconds")
 # Labels and names that JSON has no type for are {tag: text}. A datetime is also a date.
 _TAGGED: dict[str, tuple[type, Any, Any]] = {
@@ -117,6 +119,7 @@ def _fields(archive: zipfile.ZipFile) -> dict[str, Any]:
             f"was saved by a newer release, in format {header['version']}; this one reads formats "
             f"up to {VERSION}. Upgrade jaxlogreg."
         )
+    header = _DEFAULTS | header
     for name, kind in _SCALARS.items():
         if not isinstance(header[name], int | float if kind is float else kind):
             raise TypeError(f"{name} is not of type {kind.__name__}")

@@ -56,6 +56,7 @@ def cross_validate(
     max_iter: int | None = None,
     seed: int = 0,
     devices: Any = None,
+    kernel: bool = True,
 ) -> Path:
     """A path of models on all rows, each scored by its penalty's held-out log loss over folds.
 
@@ -75,7 +76,7 @@ def cross_validate(
     splits = read_splits(problem, folds, X, y, groups, require_integer("seed", seed, least=0))
     grid = read_grid(problem, l2, l1, l1_ratio, count, fit_intercept=fit_intercept)
     options = {"fit_intercept": fit_intercept, "tol": tol, "max_iter": max_iter, "seed": seed}
-    return validate(problem, grid, splits, options)[0]
+    return validate(problem, grid, splits, options | {"kernel": kernel})[0]
 
 
 def validate(

@@ -72,7 +72,7 @@ def _in_tf32(X: Array, weight: Array) -> Array:
     (n, width), size = X.shape, max(1024, 8 << X.shape[1].bit_length())
     size = min(size, n)
     scaled = jnp.concatenate([X, jnp.ones((n, 1), X.dtype)], 1) * jnp.sqrt(weight)[:, None]
-    scaled = jnp.pad(scaled, ((0, -n % size), (0, -(width + 1) % 8)))
+    scaled = jnp.pad(scaled.astype(np.float32), ((0, -n % size), (0, -(width + 1) % 8)))
     scaled = scaled.reshape(-1, size, scaled.shape[1])
     parts = jnp.einsum("bij,bik->bjk", scaled, scaled, precision="tensorfloat32")
     return parts.sum(0)[: width + 1, : width + 1]

@@ -1,16 +1,17 @@
 """The two-class loss and gradient as one Mosaic GPU kernel, which reads each row once.
 
-XLA reads X for the logits and again for the gradient. Here each block of 128 threads has the copy
-engine fetch tiles of rows into shared memory, a few ahead, and holds a tile in registers from the
-first product to the second. The engine fills with zeros what lies beyond X's last column, so any
-width serves whose rows are a multiple of 16 bytes.
+XLA reads X for the logits and again for the gradient. Here a block of 128 threads loads a tile of
+rows into registers, and holds it there from the first product to the second. It uses plain loads,
+which every card has. The division of the work depends on X's shape alone, never on the card.
 """
 
 from functools import partial
+from math import gcd
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.experimental import pallas as pl
 from jax.experimental.mosaic.gpu import TiledLayout
 from jax.experimental.pallas import mosaic_gpu as plgpu
@@ -20,139 +21,152 @@ from jaxlogreg.maths.arrays import Array
 from jaxlogreg.maths.sums import Block, Params
 
 _THREADS, _LANES = 128, 32  # of a block, and of each of its four warps
-_PER_THREAD = 32  # entries; with as many coefficients, shifts and sums they fill its registers
-_COPY_COLUMNS = 256  # the most that one copy can fetch
-_STAGES = 4  # tiles in flight for each block
-_BLOCKS = 132 * 3  # as many as an H100 runs at once
-
-
-_load: Any = plgpu.load  # its signature is another in releases that do not run this kernel
+_VECTOR = 4  # entries in one load: 16 bytes of float32. Mosaic cannot add longer ones across warps
+_PER_THREAD = 32
+_UNROLL = 1
+_BLOCKS = 2048
+_AHEAD = False
+_MOST_STEPS = 256
 
 
 class _Tile(NamedTuple):
-    """`rows` rows, as `parts` ranges of `columns` columns; a thread loads `vector` at a time."""
+    """Some whole rows. `sharing` neighbouring threads take turns along each, `vector` at a time."""
 
-    rows: int
-    parts: int
-    columns: int
+    width: int
+    sharing: int
     vector: int
 
     @classmethod
     def of(cls, X: Array) -> "_Tile":
-        width, vector = X.shape[1], 16 // X.dtype.itemsize
-        sharing = 1 << (-(-width // _PER_THREAD) - 1).bit_length()  # threads to a row
-        vector = min(vector, _COPY_COLUMNS // sharing)
-        parts = -(-width // _COPY_COLUMNS)
-        columns = -(-width // (parts * sharing * vector)) * sharing * vector
-        return cls(_THREADS // sharing, parts, columns, vector)
+        width = X.shape[1]
+        sharing = min(1 << (-(-width // _PER_THREAD) - 1).bit_length(), _THREADS)
+        return cls(width, sharing, gcd(width, _VECTOR))
+
+    @property
+    def rows(self) -> int:
+        return _THREADS // self.sharing
+
+    @property
+    def spans(self) -> list[range]:
+        """The columns, in ranges that the threads can share evenly.
+
+        If some are left over, a second range ends at the last column and overlaps the first.
+        """
+        turn = self.sharing * self.vector
+        even = self.width - self.width % turn
+        return [range(even)] + [range(self.width - turn, self.width)] * (even < self.width)
 
     @property
     def layout(self) -> Any:
-        """Which thread holds which entry: neighbouring threads share a row."""
-        sharing = _THREADS // self.rows
-        lanes = min(sharing, _LANES)
-        warp = _LANES // lanes, lanes * self.vector
-        tiling = plgpu.Tiling(((self.rows, sharing * self.vector), warp, (self.vector,)))
+        """Which thread holds which entry."""
+        lanes = min(self.sharing, _LANES)
+        block, warp = (
+            (self.rows, self.sharing * self.vector),
+            (_LANES // lanes, lanes * self.vector),
+        )
+        tiling = plgpu.Tiling((block, warp, (self.vector,)))
         # Mosaic wants the layout without its dimensions of size 1.
         full = TiledLayout(tiling, (-5, -4), (-3, -2), -1, _check_canonical=False).canonicalize()
         return plgpu.Layout.TILED(full.tiling, full.warp_dims, full.lane_dims, full.vector_dim)
 
 
-def loss_and_gradient(
-    data: Block, params: Params, shift: Array, *, interpret: Any = None
-) -> tuple[int, tuple[Array, ...]]:
-    """How many leading rows were taken, and `sums.loss_and_gradient` of those, less `shift`."""
-    (n, width), tile = data.X.shape, _Tile.of(data.X)
-    tiles = n // tile.rows
-    blocks = min(_BLOCKS, tiles)
-
-    def in_parts(values: Array) -> Array:
-        padded = jnp.pad(values, (0, tile.parts * tile.columns - width))
-        return padded.reshape(tile.parts, tile.columns)
-
-    inputs = {"X": data.X, "coef": in_parts(params.coef), "intercept": params.intercept[None]}
-    inputs |= {} if shift is None else {"shift": in_parts(shift)}
+def loss_and_gradient(data: Block, params: Params, shift: Array) -> tuple[Array, Array, Array]:
+    """`sums.loss_and_gradient` of the rows less `shift`, in float32. There must be 128 or more."""
+    tile = _Tile.of(data.X)
+    tiles = -(-len(data.X) // (tile.rows * _UNROLL))
+    steps = min(-(-tiles // _BLOCKS), _MOST_STEPS)
+    blocks = -(-tiles // steps)
+    columns = np.concatenate(tile.spans)
+    first_places = np.unique(columns, return_index=True)[1]
+    coef = jnp.where(np.isin(np.arange(len(columns)), first_places), params.coef[columns], 0)
+    inputs = {"X": data.X, "coef": coef, "intercept": params.intercept[None]}
+    inputs |= {} if shift is None else {"shift": shift}
     for name in ("y", "weight", "offset"):
         if (values := getattr(data, name)) is not None:
             inputs[name] = values.astype(jnp.int8 if values.itemsize == 1 else jnp.float32)
-    per_row = jax.ShapeDtypeStruct((blocks, tile.rows), jnp.float32)
-    per_entry = jax.ShapeDtypeStruct((blocks, tile.parts, tile.rows, tile.columns), jnp.float32)
+    shapes = (blocks,), (blocks, len(columns)), (blocks,)
     with jax.enable_x64(False):
-        loss, slope, residual = plgpu.kernel(
-            partial(_kernel, tile=tile, tiles=tiles, blocks=blocks),
-            out_type=(per_row, per_entry, per_row),
-            scratch_types=(
-                plgpu.SMEM((_STAGES, tile.parts, tile.rows, tile.columns), data.X.dtype),
-                plgpu.Barrier(num_arrivals=tile.parts, num_barriers=_STAGES),
-            ),
+        loss, gradient, residual = plgpu.kernel(
+            partial(_kernel, tile=tile, steps=steps),
+            out_type=tuple(jax.ShapeDtypeStruct(shape, jnp.float32) for shape in shapes),
             grid=(blocks,),
             grid_names=("block",),
-            interpret=interpret,
-            compiler_params=plgpu.CompilerParams(lowering_semantics=plgpu.LoweringSemantics.Lane),
+            compiler_params=plgpu.CompilerParams(
+                lowering_semantics=plgpu.LoweringSemantics.Lane,
+                reduction_scratch_bytes=_THREADS * _VECTOR * 4,
+            ),
         )(inputs)
-    slope = slope.sum((0, 2), dtype=float).ravel()[:width]
-    return tiles * tile.rows, (loss.sum(dtype=float), slope, residual.sum(dtype=float))
+    gradient = gradient.sum(0, dtype=float)[first_places]
+    return loss.sum(dtype=float), gradient, residual.sum(dtype=float)
 
 
-def _kernel(refs: dict[str, Any], *others: Any, tile: _Tile, tiles: int, blocks: int) -> None:
-    loss_out, slope_out, residual_out, buffers, arrivals = others
-    block, parts, shape = jax.lax.axis_index("block"), range(tile.parts), (tile.rows, tile.columns)
-    steps = jax.lax.div(tiles - block + blocks - 1, blocks)
+def _kernel(refs: dict[str, Any], *outputs: Any, tile: _Tile, steps: int) -> None:
+    block, n = jax.lax.axis_index("block"), refs["X"].shape[0]
     entries, rows, columns = tile.layout, tile.layout.reduce(1), tile.layout.reduce(0)
+    in_X = [pl.ds(span.start, len(span)) for span in tile.spans]
+    in_turn = [pl.ds(i * len(tile.spans[0]), len(span)) for i, span in enumerate(tile.spans)]
 
-    def load(ref: Any, layout: Any) -> Array:
-        return _load(ref, layout=layout, optimized=False).astype(jnp.float32)
+    def raw(ref: Any, layout: Any) -> Array:
+        return plgpu.load(ref, layout=layout, optimized=False)
 
-    def spread(values: Array, axis: int) -> Array:
-        return plgpu.layout_cast(jax.lax.broadcast_in_dim(values, shape, (axis,)), entries)
+    def broadcast(values: Array, axis: int, width: int) -> Array:
+        return plgpu.layout_cast(
+            jax.lax.broadcast_in_dim(values, (tile.rows, width), (axis,)), entries
+        )
 
-    def span(step: Array) -> Any:
-        return pl.ds((step * blocks + block) * tile.rows, tile.rows)
+    def per_column(name: str, spans: list[Any]) -> list[Array]:
+        return [broadcast(raw(refs[name].at[s], columns), 1, s.size) for s in spans]
 
-    def fetch(step: Array, stage: Array) -> None:
-        @pl.when(step < steps)
-        def _() -> None:
-            for part in parts:
-                # A start that is not a constant lets the range end beyond the last column.
-                source = refs["X"].at[span(step), pl.ds(part * tile.columns + 0 * block, shape[1])]
-                plgpu.copy_gmem_to_smem(source, buffers.at[stage, part], arrivals.at[stage])
+    coef, intercept = per_column("coef", in_turn), refs["intercept"][0]
+    shift = per_column("shift", in_X) if "shift" in refs else None
+    place = plgpu.broadcasted_iota(jnp.int32, (tile.rows,), 0, layout=rows)
 
-    for stage in range(_STAGES):
-        fetch(stage + 0 * block, stage)
-    coef, shift = (
-        [spread(load(refs[name].at[part], columns), 1) for part in parts] if name in refs else []
-        for name in ("coef", "shift")
-    )
-    intercept = refs["intercept"][0]
-
-    def add_tile(step: Array, totals: Any) -> Any:
-        y, weight, offset = (
-            load(refs[name].at[span(step)], rows) if name in refs else None
+    def fetch(first: Array) -> Any:
+        here = pl.ds(jnp.minimum(first, n - tile.rows), tile.rows)
+        X = [raw(refs["X"].at[here, span], entries) for span in in_X]
+        return X, *(
+            raw(refs[name].at[here], rows) if name in refs else None
             for name in ("y", "weight", "offset")
         )
-        stage = jax.lax.rem(step, _STAGES)
-        plgpu.barrier_wait(arrivals.at[stage])
-        X = [load(buffers.at[stage, part], entries) for part in parts]
+
+    def sums(first: Array, fetched: Any) -> Any:
+        X, y, weight, offset = jax.tree.map(lambda a: a.astype(jnp.float32), fetched)
         X = [x - by for x, by in zip(X, shift, strict=True)] if shift else X
-        first, *rest = (x * w for x, w in zip(X, coef, strict=True))
-        logits = sum(rest, first).sum(1) + intercept
-        plgpu.commit_smem()  # every thread has its entries, so the buffer may be filled again
-        fetch(step + _STAGES, stage)
-        if weight is not None:  # a row without weight may have overflowed
-            logits = jnp.where(weight == 0, 0, logits)
+        logits = sum((x * w).sum(1) for x, w in zip(X, coef, strict=True)) + intercept
+        new = (place >= first - (n - tile.rows)).astype(jnp.float32)
+        weight = new if weight is None else weight * new
+        logits = jnp.where(weight == 0, 0, logits)
         logits = logits if offset is None else logits + offset
-        loss, residual = binary.loss_and_residual(logits, y, _log1p)
-        if weight is not None:
-            loss, residual = weight * loss, weight * residual
-        slope = [spread(residual, 0) * x for x in X]
-        return jax.tree.map(jnp.add, totals, (loss, slope, residual))
+        loss, residual = (weight * each for each in binary.loss_and_residual(logits, y, _log1p))
+        return loss, [broadcast(residual, 0, x.shape[1]) * x for x in X], residual
+
+    def firsts(step: Array) -> list[Array]:
+        return [((block * steps + step) * _UNROLL + i) * tile.rows for i in range(_UNROLL)]
+
+    def add_tiles(step: Array, state: Any) -> Any:
+        totals, fetched = state
+        ahead = [*map(fetch, firsts(jnp.minimum(step + 1, steps - 1)))] if _AHEAD else None
+        for first, each in zip(firsts(step), fetched or [*map(fetch, firsts(step))]):
+            totals = jax.tree.map(jnp.add, totals, sums(first, each))
+        return totals, ahead
 
     zero = plgpu.layout_cast(jnp.zeros(tile.rows, jnp.float32), rows)
-    zeros = [plgpu.layout_cast(jnp.zeros(shape, jnp.float32), entries) for _ in parts]
-    loss, slope, residual = jax.lax.fori_loop(0, steps, add_tile, (zero, zeros, zero))
-    loss_out[block], residual_out[block] = loss, residual
-    for part in parts:
-        slope_out[block, part] = slope[part]
+    zeros = [plgpu.layout_cast(jnp.zeros(w.shape, jnp.float32), entries) for w in coef]
+    start = (zero, zeros, zero), [*map(fetch, firsts(0))] if _AHEAD else None
+    loss, gradient, residual = jax.lax.fori_loop(0, steps, add_tiles, start)[0]
+    outputs[0][block], outputs[2][block] = loss.sum(), residual.sum()
+    for span, part in zip(in_turn, gradient, strict=True):
+        if tile.width == 1:  # Mosaic stores no array of one entry
+            outputs[1][block, 0] = part.sum(1).sum()
+        else:
+            _store(outputs[1].at[block, span], part.sum(0))
+
+
+def _store(ref: Any, values: Array) -> None:
+    if hasattr(plgpu, "store"):  # from JAX 0.12, assignment takes whole memory sectors only
+        plgpu.store(ref, values, optimized=False)
+    else:
+        ref[...] = values
 
 
 def _log1p(x: Array) -> Array:

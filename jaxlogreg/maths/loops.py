@@ -20,9 +20,10 @@ _CPU_ROWS = 4_096  # a longer sum in float32 would lose digits
 _ACCELERATOR_ENTRIES = 2**26
 
 
-def rows_per_block(entries_per_row: int, least: int = 16) -> int:
+def rows_per_block(entries_per_row: int, least: int = 16, platform: str | None = None) -> int:
     """How many rows to take at once; a power of two, since a GPU pads other sizes by copying."""
-    if jax.default_backend() == "cpu":
+    chosen = platform or jax.config.jax_default_device or jax.default_backend()
+    if getattr(chosen, "platform", chosen) == "cpu":
         rows = min(_CPU_ENTRIES // max(entries_per_row, 1), _CPU_ROWS)
     else:
         rows = _ACCELERATOR_ENTRIES // max(entries_per_row, 8)

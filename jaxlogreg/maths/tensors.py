@@ -7,10 +7,8 @@ from typing import Any
 import jax
 import numpy as np
 
-INSTALL_CUDA = (
-    "this JAX runs on the CPU only. To use the card, install jaxlogreg with its cuda extra: "
-    'pip install ".[cuda]" in a clone, or pip install "jax[cuda13]".'
-)
+from jaxlogreg import cuda
+
 _ALIGNMENT = 16  # bytes
 _CARD = 2, "gpu"  # DLPack's number for the kind of device, and JAX's name
 
@@ -69,11 +67,11 @@ def _shared(values: Any) -> Any:
     if library == "torch":
         if str(values.layout) != "torch.strided":
             raise ValueError("A sparse tensor cannot be read. Give a SciPy sparse matrix instead.")
-        values = values.detach()
+        values = values.detach().resolve_neg()  # DLPack would drop a view's pending negation
     if values.__dlpack_device__()[0] != _CARD[0]:  # for CuPy, managed memory, which JAX refuses
         return _torch_on_host(values) if library == "torch" else values.get()
     if jax.devices()[0].platform != _CARD[1]:
-        raise ValueError(f"This {library} array is on a GPU, but {INSTALL_CUDA}")
+        raise ValueError(f"This {library} array is on a GPU, but {cuda.why_unused()}")
     # XLA reads only whole rows, one after another, from an aligned address. A slice may be neither.
     # Both libraries copy and export only on their current card.
     return _from_torch(values) if library == "torch" else _from_cupy(values)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxlogreg import cuda
 from jaxlogreg.data.compiled import free_bytes
 from jaxlogreg.data.host import HostRows
 from jaxlogreg.data.resident import ResidentRows
@@ -92,9 +93,11 @@ def has_few_rows(rows: Rows) -> bool:
 
 def gains_by_float32(rows: Rows) -> bool:
     """Whether products in float32 would make a float64 Hessian much sooner."""
-    if rows.sparse or rows.accelerated or arithmetic_for(rows.dtype) == np.float32:
+    if arithmetic_for(rows.dtype) == np.float32:
         return False
-    return prod(theta_shape(rows)) >= _BOUND_BY_PRODUCTS
+    if rows.accelerated:
+        return cuda.has_slow_float64(rows.device)
+    return not rows.sparse and prod(theta_shape(rows)) >= _BOUND_BY_PRODUCTS
 
 
 def pilot_rows(rows: Rows) -> int:

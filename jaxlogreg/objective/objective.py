@@ -45,8 +45,17 @@ class View(NamedTuple):
 
 class Objective:
     def __init__(
-        self, rows: Rows, columns: Columns, *, l2: float, l1: float, fit_intercept: bool
+        self,
+        rows: Rows,
+        columns: Columns,
+        *,
+        l2: float,
+        l1: float,
+        fit_intercept: bool,
+        kernel: bool = False,
     ) -> None:
+        """`kernel` allows the fused kernel, and `used_kernel` tells whether a pass took it."""
+        self.kernel, self.used_kernel = kernel, False
         self.rows, self.columns, self.l2, self.l1 = rows, columns, l2, l1
         self.fit_intercept, self.dtype = fit_intercept, arithmetic_for(rows.dtype)
         self.classes, self.shape = len(rows.class_totals), theta_shape(rows)
@@ -91,6 +100,7 @@ class Objective:
         other = object.__new__(Objective)
         vars(other).update(vars(self))
         other.rows = where_it_lies(rows, self.classes) if isinstance(rows, Block) else rows
+        other.kernel &= other.rows is self.rows  # a sample is too small to repay another trial
         other.total_weight = float(other.rows.class_totals.sum())
         return other
 
@@ -102,7 +112,9 @@ class Objective:
     def evaluate(self, theta: Array) -> Point:
         """F and its gradient, in one pass."""
         function, cost = self.summand()
-        loss, coef_slope, intercept_slope = self.rows.sum(function, self.view(theta), cost=cost)
+        totals = self.rows.sum(function, self.view(theta), cost=cost)
+        loss, coef_slope, intercept_slope, kernel_rows = totals
+        self.used_kernel |= bool(kernel_rows)
         gradient, squares = np.empty_like(theta), _column_squares(theta)
         np.multiply(theta[..., :-1], 2 * self.ridge * self.total_weight, out=gradient[..., :-1])
         gradient[..., :-1] += coef_slope
@@ -134,10 +146,11 @@ class Objective:
         )
 
     def summand(self) -> tuple[BlockFunction, Cost]:
-        """The block function of `evaluate`. The fused kernel takes all rows as one block."""
-        if self.classes == 2 and self.dtype == np.float32 and fused.serves(self.rows):
-            return _fused_loss_and_gradient, Cost(least_rows=2 * self.rows.n)
-        return _loss_and_gradient, self.cost()
+        """The block function of `evaluate`, and its cost."""
+        fusable = self.kernel and self.classes == 2 and self.dtype == np.float32
+        return _loss_and_gradient, self.cost()._replace(
+            kernel=fused.start_pass if fusable else None
+        )
 
     def rise(self, start: Point, end: Point) -> float:
         """F(end) - F(start). Where rounding hides that, the mean of the two gradients gives it."""
@@ -257,12 +270,5 @@ def _column_squares(theta: Array) -> Array:
 
 
 def _loss_and_gradient(block: Block, view: View) -> tuple[Array, ...]:
-    return sums.loss_and_gradient(view.read(block), view.params)
-
-
-def _fused_loss_and_gradient(block: Block, view: View) -> tuple[Array, ...]:
-    from jaxlogreg.maths import kernel
-
-    done, totals = kernel.loss_and_gradient(block, view.params, view.shift)
-    rest = _loss_and_gradient(block.select(slice(done, None)), view)
-    return tuple(a + b for a, b in zip(totals, rest, strict=True))
+    """The last sum counts the rows that the fused kernel read, which here are none."""
+    return *sums.loss_and_gradient(view.read(block), view.params), np.float64(0)

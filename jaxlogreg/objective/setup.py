@@ -17,11 +17,17 @@ _FIRM_L2, _FIRM_L1 = 1e-10, 1e-7
 
 
 def curvature_for(
-    rows: Rows, *, l2: float, l1: float, fit_intercept: bool, rng: np.random.Generator
+    rows: Rows,
+    *,
+    l2: float,
+    l1: float,
+    fit_intercept: bool,
+    rng: np.random.Generator,
+    kernel: bool = False,
 ) -> Curvature:
     def objective_from(pilot: Sample) -> Objective:
         described = columns.describe(pilot.reweighted(), centre=fit_intercept and not rows.sparse)
-        return Objective(rows, described, l2=l2, l1=l1, fit_intercept=fit_intercept)
+        return Objective(rows, described, l2=l2, l1=l1, fit_intercept=fit_intercept, kernel=kernel)
 
     pays = budget.affords_hessian(rows, penalised=bool(l2 or l1), l1=bool(l1))
     dispensable = bool(l2 and not l1) and budget.may_do_without_hessian(rows)

@@ -37,7 +37,7 @@ def sum_together(
 
 def point_from(objective: Objective, theta: Array, totals: Sequence[Array]) -> Point:
     """What `objective.evaluate(theta)` would give, if its pass gave these sums."""
-    return rerouted(objective, lambda *_, **__: totals).evaluate(theta)
+    return rerouted(objective, lambda *_, **__: (*totals, 0)).evaluate(theta)
 
 
 def _sums(block: Block, view: View) -> tuple[Array, ...]:

@@ -49,6 +49,7 @@ class Outcome(NamedTuple):
     status: Status
     history: History
     separation: Separation | None
+    used_kernel: bool
 
 
 class Driver:
@@ -106,7 +107,8 @@ class Driver:
             status = "converged"
         history = History(*map(np.array, zip(*self._records, strict=True)))
         history.passes[-1] = self._meter.passes
-        return Outcome(self._iterate(iteration, point, gap), status, history, judge.separation)
+        end = self._iterate(iteration, point, gap)
+        return Outcome(end, status, history, judge.separation, self._objective.used_kernel)
 
     def _start(self, theta: Array | None) -> Point:
         if not (self._checkpoint and (saved := self._checkpoint.saved)):

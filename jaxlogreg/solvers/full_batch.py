@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxlogreg.data.compiled import own_mode, run
-from jaxlogreg.maths.arrays import Array
+from jaxlogreg.maths.arrays import Array, namespace
 from jaxlogreg.maths.sums import Params
 from jaxlogreg.objective.objective import Objective, Point, pack
 from jaxlogreg.solvers import scaling, schedule
@@ -16,6 +16,7 @@ from jaxlogreg.solvers.rules import Plain, settled_state, with_gradient
 
 _GROWTH = 1.05  # of the rate after each good step: the curvature falls as the fit improves
 _HALVINGS = 200
+_TABLE_ROWS, _TABLE_ENTRIES = 32, 2**16  # room for a whole line search, where that is small
 
 
 class FirstOrder:
@@ -61,7 +62,7 @@ class Accelerated(FirstOrder):
             landing = here - self._rate * slope
             momentum = self._updates / (self._updates + 3)
             ahead = landing + momentum * (landing - self._behind) if momentum else landing
-            new = self._evaluate(Params(ahead[..., :-1], ahead[..., -1]))
+            new = self._evaluate(_unpacked(ahead))
             if self._objective.rise(point, new) < 0:
                 self._behind, self._updates, self._rate = (
                     landing,
@@ -88,8 +89,6 @@ class FullBatch(FirstOrder):
     def __init__(self, objective: Objective, settings: Settings, rule: Plain) -> None:
         super().__init__(objective, settings)
         self._rule, self._update = rule, jax.jit(self._traced_update)
-        self._known: list[tuple[Array, Point]] = []
-        self._asked: list[Params] = []
 
     def start(self, theta: Array | None) -> Point:
         point = super().start(theta)
@@ -99,47 +98,56 @@ class FullBatch(FirstOrder):
         return point
 
     def step(self, point: Point) -> Point | None:
-        self._known = [(pack(self._params), point)]
+        known = [(pack(self._params), point)]
         rate = schedule.rates(self._settings.learning_rate, self._updates, 1)[0]
         slope = self._scaling.slope(point.gradient)
         while True:
-            params, state = run(self._update, self._params, self._state, slope, rate)
-            params = jax.tree.map(np.asarray, jax.block_until_ready((params, state))[0])
-            if not self._asked:
-                break
-            self._known.append((pack(self._asked[0]), self._evaluate(self._asked[0])))
-            self._asked.clear()
-        self._params, self._state, self._updates = params, state, self._updates + 1
-        return self._recall(pack(params)) or self._evaluate(params)
-
-    def _recall(self, packed: Array) -> Point | None:
-        for where, point in reversed(self._known):
-            if (
-                where.tobytes() == packed.tobytes()
-                or (np.abs(where - packed) <= 1e-15 * np.abs(where)).all()
-            ):
-                return point
-        return None
-
-    def _traced_update(self, params: Params, state: Any, slope: Params, rate: Array) -> Any:
-        def value_and_slope(params: Params) -> tuple[Array, Params]:
-            # A callback may run in a thread without float64, so the numbers travel as raw bits.
-            packed = jnp.concatenate([params.coef, params.intercept[..., None]], axis=-1)
-            bits = jax.lax.bitcast_convert_type(packed.ravel(), jnp.uint32)
-            reply = jax.pure_callback(
-                self._answer, jax.ShapeDtypeStruct((packed.size + 1, 2), jnp.uint32), bits
+            params, state, *rest = run(
+                self._update, self._params, self._state, slope, rate, self._table(known)
             )
-            numbers = jax.lax.bitcast_convert_type(reply, jnp.float64)
-            slope = numbers[1:].reshape(packed.shape)
-            return numbers[0], Params(slope[..., :-1], slope[..., -1])
+            params, wanted, asked = jax.tree.map(np.asarray, (params, *rest))
+            if not asked:
+                break
+            known.append((wanted, self._evaluate(_unpacked(wanted))))
+        self._params, self._state, self._updates = params, state, self._updates + 1
+        packed = pack(params)
+        found = (point for where, point in reversed(known) if _same(where, packed).all())
+        return next(found, None) or self._evaluate(params)
 
-        return self._rule.update(params, state, slope, rate, with_gradient(value_and_slope))
+    def _table(self, known: list[tuple[Array, Point]]) -> tuple[Array, Array, Array]:
+        """The points, values and gradients, newest first, repeated to fill one of few sizes."""
+        size = min(_TABLE_ROWS, _TABLE_ENTRIES // known[0][0].size)
+        size = max(size, 1 << (len(known) - 1).bit_length())
+        rows = [(at, p.value, pack(self._scaling.slope(p.gradient))) for at, p in reversed(known)]
+        points, values, gradients = (
+            np.resize(column, (size, *np.shape(column[0]))) for column in zip(*rows, strict=True)
+        )
+        return points, values, gradients
 
-    def _answer(self, bits: Array) -> Array:
-        packed = np.array(bits).view(np.float64).reshape(self._objective.shape)
-        if (point := self._recall(packed)) is None:
-            self._asked.append(Params(packed[..., :-1], packed[..., -1]))
-            reply = np.append(-1.0, np.zeros(packed.size))  # better than any F: ends the search
-        else:
-            reply = np.append(point.value, pack(self._scaling.slope(point.gradient)))
-        return reply.view(np.uint32).reshape(-1, 2)
+    def _traced_update(
+        self, params: Params, state: Any, slope: Params, rate: Array, table: tuple[Array, ...]
+    ) -> Any:
+        """The update; and the first point, if any, that it asked for and the table lacks."""
+        points, values, gradients = table
+        wanted, asked = jax.new_ref(points[0]), jax.new_ref(jnp.zeros((), bool))
+
+        def value_and_slope(params: Params) -> tuple[Array, Params]:
+            packed = jnp.concatenate([params.coef, params.intercept[..., None]], axis=-1)
+            matches = _same(points, packed).reshape(len(points), -1).all(1)
+            row, found = matches.argmax(), matches.any()
+            wanted[...] = jnp.where(asked[...], wanted[...], packed)
+            asked[...] |= ~found
+            # A value of -1 is better than any F, and ends the search.
+            return jnp.where(found, values[row], -1), _unpacked(jnp.where(found, gradients[row], 0))
+
+        update = self._rule.update(params, state, slope, rate, with_gradient(value_and_slope))
+        return *update, wanted[...], asked[...]
+
+
+def _same(known: Array, other: Array) -> Array:
+    """Entry by entry, up to rounding. A point that has overflowed is the same as itself."""
+    return namespace(known).isclose(other, known, rtol=1e-15, atol=0, equal_nan=True)
+
+
+def _unpacked(packed: Array) -> Params:
+    return Params(packed[..., :-1], packed[..., -1])

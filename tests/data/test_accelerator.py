@@ -8,6 +8,7 @@ import pytest
 import scipy.special
 
 import jaxlogreg as jl
+from jaxlogreg import cuda
 from jaxlogreg.data import compiled, placement, split
 from jaxlogreg.fitting import idle_card
 from jaxlogreg.objective import budget, factor
@@ -85,11 +86,46 @@ def test_many_classes(entries, case, monkeypatch):
 def test_a_host_array_too_large_for_the_device_visits_it(entries, monkeypatch):
     X, y = oracle.make(entries // 6, 6, dtype=np.float32)
     X, y = X[np.argsort(y, stable=True)], np.sort(y)
-    monkeypatch.setattr(placement, "_room", lambda _: X.nbytes / 3)
-    monkeypatch.setattr(split, "VISITOR_BYTES", X.nbytes // 3)
+    monkeypatch.setattr(placement, "_room", lambda _: 0.9 * X.nbytes)
+    monkeypatch.setattr(split, "VISITOR_BYTES", X.nbytes // 5)
     model = jl.fit(X, y, l2=1e-6, devices=jax.devices()[0])
     assert model.status == "converged"
     assert oracle.gap(model, X, y, l2=1e-6) < 1e-7
+
+
+def test_rows_that_prove_not_to_fit_pass_through_the_device(entries, monkeypatch):
+    X, y = oracle.make(entries // 6, 6, dtype=np.float32)
+    send, refused = placement.send, []
+
+    def with_little_memory(rows, device):
+        if rows.nbytes > X.nbytes / 3:
+            refused.append(len(rows))
+            raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory")
+        return send(rows, device)
+
+    monkeypatch.setattr(placement, "send", with_little_memory)
+    model = jl.fit(X, y, l2=1e-6, devices=jax.devices()[0])
+    assert refused == [len(X), len(X) // 2]
+    assert oracle.gap(model, X, y, l2=1e-6) < 1e-7
+
+
+def test_a_card_with_slow_float64_multiplies_in_float32_where_that_serves(entries, monkeypatch):
+    monkeypatch.setattr(cuda, "has_slow_float64", lambda device: device is not None)
+    run, functions = compiled.run, set()
+
+    def noting(jitted, *args, **static):
+        functions.add(static.get("function", jitted).__name__)
+        return run(jitted, *args, **static)
+
+    monkeypatch.setattr(compiled, "run", noting)
+    X, y = oracle.make(entries // 40, 8, classes=3)
+    model = jl.fit(*there(X, y), l2=1e-4)
+    assert excess(model, X, y, l2=1e-4) < 1e-7
+    X = X.astype(np.float32)
+    np.testing.assert_allclose(model.logits(*there(X)), model.logits(X), atol=1e-5)
+    assert functions & {"_hessian", "_rough_hessian", "_logits"} == {"_rough_hessian"}
+    X[5, 0] += 1e6  # in float32 its term would be off by 0.01
+    np.testing.assert_allclose(model.logits(*there(X)), model.logits(X), atol=1e-5)
 
 
 def test_chunks_and_a_summary(entries, idle_host):
@@ -124,6 +160,7 @@ def test_bad_input_is_named_as_on_the_host(entries):
 
 def test_a_card_that_jax_cannot_use_is_mentioned_once(monkeypatch, caplog):
     monkeypatch.setattr(idle_card, "_has_idle_card", lambda: True)
+    monkeypatch.setattr(cuda, "why_unused", lambda: "it lacks the cuda extra.")
     monkeypatch.setattr(idle_card, "_LARGE", 1000)
     idle_card._say_once.cache_clear()
     jl.fit(*oracle.make(100, 5))

@@ -13,7 +13,8 @@ from tests import oracle
 SCRIPT = """
 import jax, numpy as np, jaxlogreg as jl
 from jax.sharding import NamedSharding, PartitionSpec as P
-from jaxlogreg.data import compiled
+from scipy.sparse import csr_array
+from jaxlogreg.data import compiled, placement
 from jaxlogreg.data.placement import place
 from jaxlogreg.fitting.source import read_source
 from jaxlogreg.maths.sums import Block
@@ -49,6 +50,14 @@ with jax.set_mesh(rows.mesh):
     assert oracle.gap(jl.fit(lambda: iter([sharded]), l2=1e-6), X, y, l2=1e-6) < 1e-7
     assert oracle.gap(jl.fit(*sharded, l2=1e-6), X, y, l2=1e-6) < 1e-7
 assert (model.predict(sharded[0]) == model.predict(X)).all()
+
+placement._WORTH_A_TRANSFER, last = 0, jax.devices()[2]
+with jax.default_device(last):
+    assert read_source(X, y).rows.device == read_source(csr_array(X), y).rows.device == last
+    compiled.HOST = "cpu"
+    assert read_source(X, y).rows.device is None
+    batches = read_source(X, y).rows.shuffled(64, np.random.default_rng(0))
+    assert {block.X.device for block, _ in batches} == {last}
 """
 
 

@@ -1,9 +1,14 @@
 """Cross-validation and standard errors, with the rows on an accelerator."""
 
+import pickle
+
+import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 from numpy.testing import assert_allclose
 from scipy.special import expit
+from sklearn.base import clone
 from sklearn.model_selection import StratifiedKFold
 
 import jaxlogreg as jl
@@ -35,3 +40,17 @@ def test_standard_errors(entries):
     p = expit(design @ np.append(*oracle.optimum(X, y)[1]))
     expected = np.linalg.inv(design.T * (p * (1 - p)) @ design).diagonal() ** 0.5
     assert_allclose(pack(summary.std_err), expected, rtol=2e-4)
+
+
+@pytest.mark.parametrize("kind", [jl.LogisticRegression, jl.LogisticRegressionCV])
+def test_devices_survive_cloning_and_pickling(kind, monkeypatch):
+    X, y = oracle.make()
+    with pytest.raises(ValueError, match="devices must be"):
+        kind(devices="gpu").fit(X, y)
+    estimator = kind(l2=0.1, devices=jax.devices()[:1])
+    assert clone(estimator).devices == estimator.devices == jax.devices()[:1]
+    saved = pickle.dumps(estimator.fit(X, y))
+    assert pickle.loads(saved).devices == jax.devices()[:1]
+    monkeypatch.setattr(jax, "local_devices", lambda backend: [])  # another machine
+    assert pickle.loads(saved).devices is None
+    assert pickle.loads(saved).score(X, y) == estimator.score(X, y)

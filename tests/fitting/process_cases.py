@@ -1,7 +1,9 @@
 """One process of the job that test_distributed.py starts: RANK PORT FOLDER."""
 
 import functools
+import os
 import pickle
+import signal
 import sys
 import warnings
 from pathlib import Path
@@ -86,6 +88,17 @@ def on_accelerator(rank):
         )
 
 
+def with_kernel(rank):
+    """Process 1 does so too, and interprets the fused kernel."""
+    data, y = X[rank::SIZE].astype(np.float32), Y[rank::SIZE]
+    if rank != 1:
+        return fit(data, y, distributed=True)
+    from jaxlogreg.maths import kernel
+
+    with mock.patch.object(compiled, "HOST", None), kernel.plgpu.force_gpu_interpret_mode():
+        return fit(jax.device_put(data), y, distributed=True)
+
+
 def fail_later(error):
     calls = []
 
@@ -134,6 +147,16 @@ def cases(rank, folder):
     yield "stopped", lambda: fit(**own, checkpoint=path, callback=stop)
     yield "resumed", lambda: (fit(**own, checkpoint=path, callback=seen.append), seen[0].iteration)
     yield "other rows", lambda: fit(**own | {"X": own["X"] + (rank == 1)}, checkpoint=path)
+    path = folder / "terminated"
+
+    def kill(iterate):
+        if iterate.iteration == 1:
+            os.kill(os.getpid(), signal.SIGTERM)
+
+    yield "SIGTERM", lambda: fit(**own, checkpoint=path, callback=kill if rank == 1 else None)
+    seen.clear()
+    yield "after SIGTERM", lambda: (fit(**own, checkpoint=path, callback=seen.append), seen[0])
+    yield "kernel", lambda: with_kernel(rank)
     yield "accelerator", lambda: on_accelerator(rank)
     yield "alone", lambda: fit(own["X"], own["y"], distributed=False)
     yield "unsaid", lambda: fit(own["X"], own["y"]) if rank == 1 else None

@@ -120,6 +120,19 @@ def test_a_job_stops_together_and_resumes_from_the_first_processs_checkpoint(job
     assert all("other data or settings" in str(error) for error in next(job("other rows")))
 
 
+def test_sigterm_on_one_process_saves_the_checkpoint_and_ends_all(job):
+    assert [(type(end), end.code) for end in next(job("SIGTERM"))] == [(SystemExit, 143)] * SIZE
+    models, firsts = zip(*next(job("after SIGTERM")), strict=True)
+    assert [first.iteration for first in firsts] == [1] * SIZE
+    assert oracle.gap(shared(models), X, Y) <= 1e-7
+
+
+def test_all_learn_that_one_process_used_the_kernel(job):
+    models = next(job("kernel"))
+    assert oracle.gap(shared(models), X.astype("float32"), Y) <= 1e-7
+    assert all(model.used_kernel for model in models)
+
+
 def test_a_process_fits_alone_unless_told_otherwise(job):
     models, warned = job("alone")
     assert not any(warned)

@@ -33,6 +33,9 @@ class Imitation:
     def __getitem__(self, rows):
         return Imitation(self._values[rows])
 
+    def __setitem__(self, rows, other):
+        self._values[rows] = other._values
+
     def __array__(self, *_, **__):
         raise TypeError("Implicit conversion to a NumPy array is not allowed.")
 
@@ -77,6 +80,29 @@ def test_a_tensor_is_used_in_place_and_a_slice_is_copied(tensor, entries, idle_h
     assert_array_equal(predicted, model.predict(X[1:]))
 
 
+@pytest.mark.parametrize("buffers", [1, 2])
+def test_a_stream_may_refill_its_tensors(tensor, entries, buffers):
+    X, y = oracle.make(entries // 4, 4, dtype=np.float32)
+    size = len(X) // 12
+    ring = [tensor(X[:size]) for _ in range(buffers)]
+
+    def batches():
+        for number in range(12):
+            rows, buffer = slice(number * size, (number + 1) * size), ring[number % buffers]
+            buffer[:] = tensor(X[rows])
+            yield buffer, y[rows]
+
+    assert oracle.gap(jl.fit(batches, l2=1e-6), X, y, l2=1e-6) < 1e-7
+
+
+@pytest.mark.parametrize("tensor", ["torch"], indirect=True)
+def test_a_view_with_a_pending_negation_keeps_its_signs(tensor):
+    X = oracle.make(400, 3, dtype=np.float32)[0]
+    for view in (tensor(-X)._neg_view(), tensor(-1j * X).conj().imag):
+        assert view.is_neg()
+        assert_array_equal(tensors.from_tensor(view), X)
+
+
 def test_estimators_fit_and_score_tensors(tensor):
     X, y = oracle.make(400, 3)
     given = X, y, 1.0 + np.arange(400) % 3
@@ -118,7 +144,8 @@ def test_a_tensor_may_be_overwritten_as_soon_as_a_call_returns(monkeypatch):
 
 def test_a_jax_that_cannot_use_the_card_says_how_to_get_one(monkeypatch):
     monkeypatch.setattr(tensors, "_CARD", (1, "none"))
-    with pytest.raises(ValueError, match="cuda extra"):
+    monkeypatch.setattr(tensors.cuda, "why_unused", lambda: "it lacks the cuda extra.")
+    with pytest.raises(ValueError, match="is on a GPU, but it lacks the cuda extra"):
         jl.fit(*map(Imitation.of, oracle.make()))
 
 
