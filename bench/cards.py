@@ -98,8 +98,9 @@ def _absent(card: Card) -> Any:
     major, minor = card.capability
     shared = 1024 * card.shared_kib
     extension = "ACCELERATED_FEATURES" if major >= 9 else "NONE"
+    capability = f"{{major: {major} minor: {minor} feature_extension: {extension}}}"
     facts = {
-        "cuda_compute_capability": f"{{major: {major} minor: {minor} feature_extension: {extension}}}",
+        "cuda_compute_capability": capability,
         "core_count": card.multiprocessors,
         "threads_per_core_limit": card.threads,
         "shared_memory_per_core": shared,

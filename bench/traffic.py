@@ -69,12 +69,10 @@ def _entries_taken(
     def needed(name: str) -> int:
         users = [user for user, each in fused.items() if name in each.operands]
         whole = prod(fused[name].shapes[0])
-        if fused[name].operation in ("slice", "dynamic-slice") or not users:
+        if not users:
             return whole
-        same_size = ("convert", "bitcast", "subtract", "slice", "dynamic-slice")
-        return min(
-            whole, sum(needed(u) if fused[u].operation in same_size else whole for u in users)
-        )
+        traced = ("convert", "bitcast", "subtract", "slice", "dynamic-slice")
+        return min(whole, sum(needed(u) if fused[u].operation in traced else whole for u in users))
 
     parameter = "parameter", [str(place)]
     return needed(next(name for name, each in fused.items() if each[1:3] == parameter))

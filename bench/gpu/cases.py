@@ -37,31 +37,34 @@ def largest(tiny: bool) -> None:
 def passes(tiny: bool) -> None:
     """Passes started back to back; and one alone, which adds the call and the result's way back."""
     print(
-        f"  {'':16} read GB/s, pass GB/s, share, against jit(value_and_grad): back to back; alone"
+        f"  {'':23} read GB/s, pass GB/s, share, against jit(value_and_grad): back to back; alone"
     )
-    shapes = [(d, "float32") for d in (32, 100, 512, 2048, 101)] + [(512, "bfloat16")]
+    shapes = [(d, "float32") for d in (28, 100, 101, 768, 2048)]
+    shapes += [(101, "bfloat16"), (768, "bfloat16")]
     for d, dtype in shapes[: 1 if tiny else None]:
         n = int(_PASS_BYTES / d / jnp.dtype(dtype).itemsize) // 100 * 100
-        print(f"  {d:4} x {dtype:9}", _one_pass(_made(tiny, n, d, dtype=dtype)), flush=True)
+        problem = _made(tiny, n, d, dtype=dtype)
+        for kernel in (True, False) if d == 100 else (True,):
+            print(f"  {d:4} x {dtype:9}", _one_pass(problem, kernel), flush=True)
+        del problem
 
 
-def _one_pass(problem: Problem) -> str:
+def _one_pass(problem: Problem, kernel: bool) -> str:
     X, y, d = problem.X, problem.y, problem.X.shape[1]
     columns = Columns(np.zeros(d), np.ones(d), np.ones(d))
-    objective = Objective(
-        read_source(X, y, compiled=True).rows, columns, l2=0, l1=0, fit_intercept=True
-    )
+    rows = read_source(X, y, compiled=True).rows
+    objective = Objective(rows, columns, l2=0, l1=0, fit_intercept=True, kernel=kernel)
     theta = np.random.default_rng(0).normal(size=d + 1) / d**0.5
     on_card = jnp.asarray(theta, np.float32)
     (function, cost), view = objective.summand(), (objective.view(theta),)
     read, plain = (lambda: _bare_read(X)), (lambda: _autodiff(on_card, X, y))
-    started = read, lambda: objective.rows.start(sum_blocks, function, view, cost), plain
+    started = read, lambda: rows.start(sum_blocks, function, view, cost), plain
     in_a_row = [lambda call=call: [call() for _ in range(_IN_A_ROW)] for call in started]
     alone, texts = (read, lambda: objective.evaluate(theta), plain), []
     for calls, count in ((in_a_row, _IN_A_ROW), (alone, 1)):
         bare, mine, theirs = (count * X.nbytes / 1e9 / (timed(f) and warm(f, 0.2)) for f in calls)
         texts.append(f"{bare:5.0f} {mine:5.0f} {mine / bare:4.0%} {mine / theirs:4.1f}x")
-    return "; ".join(texts)
+    return f"{'kernel' if objective.used_kernel else 'XLA':6} " + "; ".join(texts)
 
 
 @jax.jit

@@ -44,8 +44,8 @@ def ours(problem: Problem) -> tuple[float, jl.Model]:
     first, model = timed(fit)
     seconds = warm(fit)
     print(
-        f"  {'jaxlogreg':14} {seconds:9.4f} s, {model.passes} passes, {model.status}; "
-        f"first call {first:.1f} s",
+        f"  {'jaxlogreg':14} {seconds:9.4f} s, {model.passes} passes by "
+        f"{'the kernel' if model.used_kernel else 'XLA'}, {model.status}; first call {first:.1f} s",
         flush=True,
     )
     return seconds, model

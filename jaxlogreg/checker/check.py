@@ -1,6 +1,5 @@
 """Check a hand-written gradient or Hessian-vector product."""
 
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -33,7 +32,8 @@ def check_gradient(
     Args:
         f: takes a pytree like `at` and returns one real number. It may be JAX, NumPy or Python.
         grad_f: takes the same and returns a pytree of the same structure and shapes.
-        at: the point. Leaves that are not floating-point are held fixed. It is never written to.
+        at: the point. Leaves that are not floating-point are held fixed, so for an integer the
+            gradient must have None, JAX's `float0`, or no entry. It is never written to.
         rtol: the relative error that an entry is allowed, beyond measured noise. The default is
             1e-6 in float64, 1.2e-5 in float32, 1e-3 in float16 and 8e-3 in bfloat16.
         max_entries: up to this many entries are each checked alone. More are checked along random
@@ -53,7 +53,7 @@ def check_gradient(
     if rtol is not None and not 0 <= rtol < 1:
         raise ValueError(f"rtol must be at least 0 and less than 1, got {rtol}")
     # Trial steps overflow and leave the domain on purpose.
-    with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+    with np.errstate(all="ignore"):
         try:
             problem = Problem(f, grad_f, at)
         except MismatchError as mismatch:

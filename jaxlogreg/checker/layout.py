@@ -59,10 +59,11 @@ class Layout:
         self._tree: Any
         self._originals, self._tree = jax.tree.flatten(at, is_leaf=_is_none)
         self._sequence = isinstance(at, tuple | list)
+        self._named = _named_leaves(at)
         self.leaves: list[Leaf] = []
         self.fixed: list[str] = []
         self.size = 0
-        for position, (name, value) in enumerate(_named_leaves(at)):
+        for position, (name, value) in enumerate(self._named):
             if jnp.issubdtype(dtype_of(value), jnp.complexfloating):
                 raise TypeError(f"{name} is complex; pass its real and imaginary parts as leaves")
             if jnp.issubdtype(dtype_of(value), jnp.floating):
@@ -100,6 +101,23 @@ class Layout:
             return [dict(named)[leaf.name] for leaf in self.leaves]
         found = jax.tree.structure(tree)
         raise MismatchError("wrong structure", f"expected {self._tree}, got {found}")
+
+    def require_no_claims_for_integers(self, gradient: Any) -> None:
+        """An integer is held fixed, so a derivative that is given for one would go unchecked."""
+        try:
+            parts = self._tree.flatten_up_to(gradient)
+        except (TypeError, ValueError):
+            loose = list(gradient) if getattr(gradient, "ndim", 0) == 1 else gradient
+            parts = [part for _, part in _named_leaves(loose)]
+        if len(parts) != len(self._originals):
+            return
+        for (name, value), part in zip(self._named, parts, strict=True):
+            given = part is not None and dtype_of(part) != jax.dtypes.float0
+            if given and dtype_of(value).kind in "iu":
+                raise TypeError(
+                    f"{name} is an integer, so its derivative cannot be checked, yet grad_f gives "
+                    "one. To check it, write 1.0 for 1; to hold it fixed, return None in its place"
+                )
 
     def flatten(self, tree: Any) -> np.ndarray:
         """Copy the floating-point leaves of a tree like `at` into a vector."""

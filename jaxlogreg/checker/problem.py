@@ -117,6 +117,7 @@ class Problem:
         _check_value(value)
         gradient = grad_f(self.layout.unflatten(self.x))
         self.returned = self.layout.flatten(gradient)
+        self.layout.require_no_claims_for_integers(gradient)
         parts = [value, *self.layout.select(at), *self.layout.select(gradient)]
         self.epsilon = max(map(epsilon, parts))
 

@@ -12,6 +12,7 @@ from rich.table import Table
 from sklearn.datasets import load_breast_cancer
 
 import jaxlogreg as jl
+from jaxlogreg.data.compiled import accelerators
 
 _L2 = 0.01
 
@@ -34,10 +35,10 @@ def run() -> None:
     table = Table("solver", "status", box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for heading in ("objective", "gap", "passes", "seconds", "accuracy"):
         table.add_column(heading, justify="right")
+    # So few rows would stay on the host. On a GPU, the demo is there to try the card.
+    placed = (jax.numpy.asarray(train[0], np.float32), train[1]) if accelerators() else train
     with warnings.catch_warnings(action="ignore", category=jl.FitWarning):  # the table says it
-        models = {
-            name: jl.fit(*train, l2=_L2, solver=solver) for name, solver in _solvers().items()
-        }
+        models = {name: jl.fit(*placed, l2=_L2, solver=each) for name, each in _solvers().items()}
     best = min(model.history.objective[-1] for model in models.values())
     for name, model in models.items():
         objective, accuracy = (
@@ -48,9 +49,16 @@ def run() -> None:
         seconds = f"{model.history.seconds[-1]:.3f}"
         table.add_row(name, model.status, *figures, seconds, f"{accuracy:.1%}")
     console.print(table)
-    console.print("\nThe gap is relative to the best objective. Seconds leave out compiling.")
+    console.print(f"\nPasses: {_which_pass(models['auto'])}.")
+    console.print("The gap is relative to the best objective. Seconds leave out compiling.")
     if not find_spec("optax"):
         console.print("Install optax to compare Adam and L-BFGS too.")
+
+
+def _which_pass(model: jl.Model) -> str:
+    if model.used_kernel:
+        return "the fused GPU kernel, which reads X once"
+    return "XLA's, which read X twice" if accelerators() else "on the CPU, without the GPU kernel"
 
 
 def _disagreement(X: Any, y: Any) -> float:

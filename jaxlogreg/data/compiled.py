@@ -1,6 +1,7 @@
 """Calls into compiled code: with float64 enabled, and with the time spent compiling kept apart."""
 
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import cache
@@ -8,7 +9,6 @@ from itertools import compress
 from math import inf
 from time import perf_counter
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import jax
 import numpy as np
@@ -25,11 +25,25 @@ _ON_HOST = np.ndarray, np.generic
 
 
 class _Compiling(threading.local):
-    seconds = 0.0
+    """The time for which JAX reports that this thread has been tracing, lowering and compiling."""
+
+    def __init__(self) -> None:
+        self.seconds = 0.0
+        self.spans: deque[tuple[float, float]] = deque(maxlen=10_000)
+
+
+def _note_span(event: str, start: float, end: float, **_: Any) -> None:
+    if event.startswith("/jax/core/compile/"):
+        spans = _compiling.spans
+        while spans and spans[-1][0] >= start:  # an inner function's, which ended first
+            inner_start, inner_end = spans.pop()
+            _compiling.seconds -= inner_end - inner_start
+        spans.append((start, end))
+        _compiling.seconds += end - start
 
 
 _compiling = _Compiling()
-_seen: WeakKeyDictionary[Any, set[Any]] = WeakKeyDictionary()
+jax.monitoring.register_event_time_span_listener(_note_span)
 
 
 def clock() -> float:
@@ -47,15 +61,7 @@ def own_mode() -> Iterator[None]:
 
 def run(jitted: Any, *args: Any, **static: Any) -> Any:
     """Call a jitted function. It returns before the device has finished."""
-    leaves, structure = jax.tree.flatten(args)
-    shapes = ((a.shape, a.dtype, getattr(a, "sharding", None)) for a in leaves)
-    key, seen = (structure, *static.values(), *shapes), _seen.setdefault(jitted, set())
     with own_mode():
-        if key not in seen:
-            began = perf_counter()
-            jitted.lower(*args, **static).compile()
-            _compiling.seconds += perf_counter() - began
-            seen.add(key)
         return jitted(*args, **static)
 
 

@@ -29,6 +29,7 @@ from jaxlogreg.data.resident import ResidentRows
 from jaxlogreg.data.rows import BlockFunction, Cost, Rows
 from jaxlogreg.data.sampling import Lottery, Sample, first_true
 from jaxlogreg.data.shuffling import shuffled_whole, to_device
+from jaxlogreg.maths import inplace
 from jaxlogreg.maths.arrays import Array
 from jaxlogreg.maths.loops import map_blocks, rows_per_block, sum_blocks
 from jaxlogreg.maths.sparse import Entries
@@ -138,6 +139,8 @@ class DeviceRows(ResidentRows):
     def _block_rows(self, cost: Cost) -> int:
         entries, values = int(self.entries_per_row), cost.values_per_row
         least, platform = max(cost.least_rows, 16), self.device.platform
+        if cost.in_place and platform == "gpu" and not self.sparse:
+            return inplace.rows_per_block(self.n, self.width, values)
         if not self.sparse:
             return rows_per_block(entries + values, least, platform)
         size = rows_per_block((entries + 1) * values, least, platform)

@@ -6,7 +6,7 @@ they would sooner or later part ways: other CPUs, or other thread counts, round 
 
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -25,8 +25,6 @@ from jaxlogreg.data.stream import StreamRows
 from jaxlogreg.maths.arrays import Array
 from jaxlogreg.maths.sums import Block
 
-Result = TypeVar("Result")
-
 _LEAST_ROWS = 64  # of a process in a pilot sample
 _ROUND_BYTES = 2**23  # of rows gathered at a time for minibatches
 
@@ -42,7 +40,7 @@ class JointRows(Rows):
         self._local, self._layout, self.device = local, layout, local.device if local else None
         self._services: dict[str, Callable[..., Any]] = {}
 
-    def lead(self, work: Callable[[], Result], **services: Callable[..., Any]) -> Result:
+    def lead[Result](self, work: Callable[[], Result], **services: Callable[..., Any]) -> Result:
         """On every process, what `work` returns on the first. Only `work` may use the rows.
 
         It may also `order` any of the `services`, of which each process has its own.

@@ -20,6 +20,7 @@ class Cost(NamedTuple):
     values_per_row: int = 1  # logits, or the like, held for each row
     least_rows: int = 1  # fewer, and adding up the blocks' results outweighs making them
     stays: bool = False  # whether the caller can take the result on the device that made it
+    in_place: bool = False  # whether a GPU reads dense rows as `InPlace`, with no copy of a block
     # Given all of an accelerator's dense rows, it starts the same sums, or declines with None.
     kernel: BlockFunction | None = None
 

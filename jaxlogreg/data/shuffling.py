@@ -10,7 +10,7 @@ A stream has its own order, and is shuffled only within a larger buffer.
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from math import lcm
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -22,8 +22,6 @@ from jaxlogreg.data.sampling import join
 from jaxlogreg.maths.arrays import Array
 from jaxlogreg.maths.sparse import Csr
 from jaxlogreg.maths.sums import Block
-
-Item = TypeVar("Item")
 
 _BUFFER_BYTES = 4 * 2**20
 _STREAM_BYTES = 64 * 2**20  # more mixes a sorted stream better
@@ -127,7 +125,7 @@ def _copy_runs(source: Array, runs: Array, target: Array) -> None:
         target[...] = source[runs]
 
 
-def one_ahead(items: Iterator[Item]) -> Iterator[Item]:
+def one_ahead[Item](items: Iterator[Item]) -> Iterator[Item]:
     """The same items, each made in another thread while the one before it is in use."""
     device = jax.config.jax_default_device  # each thread has its own
 

@@ -154,7 +154,8 @@ def _solve(
     def run(watch: Callable[[Iterate], bool] | None) -> tuple[Outcome, Columns]:
         if file:  # where a fit stops does not change its course
             file.claim(data_identity(problem) | options.identity(without=("tol", "max_iter")))
-        curvature = curvature_for(rows, rng=rng, kernel=options.kernel, **terms)
+        centred = options.precondition or options.solver == "auto"
+        curvature = curvature_for(rows, rng=rng, kernel=options.kernel, centred=centred, **terms)
         theta = None if init is None else _warm_start(init, problem, curvature.objective)
         method = method_for(options.solver, curvature, settings, rng)
         outcome = Driver(method, curvature, settings, file).run(theta, watch)

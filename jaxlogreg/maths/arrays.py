@@ -9,15 +9,16 @@ from collections.abc import Callable
 from dataclasses import replace
 from math import prod
 from types import ModuleType
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from scipy.sparse import csr_array
 
+from jaxlogreg.maths.inplace import InPlace
 from jaxlogreg.maths.sparse import Entries
 
-Array: TypeAlias = Any
+type Array = Any
 
 OUT_OF_REACH = 1e30  # a logit that outweighs any other, yet is finite in float32
 
@@ -41,7 +42,7 @@ def per_row(values: Array, like: Array) -> Array:
 def project(X: Array, coef: Array) -> Array:
     """x_i . coef for every row: (n, d) and (..., d) give (..., n)."""
     if namespace(coef) is jnp:
-        if isinstance(X, Entries):
+        if isinstance(X, Entries | InPlace):
             return X.project(coef)
         return jnp.tensordot(coef, X, (-1, -1), precision=_PRECISION)
     if coef.ndim == 1:
@@ -62,7 +63,7 @@ def project(X: Array, coef: Array) -> Array:
 def back_project(values: Array, X: Array) -> Array:
     """sum_i values_i x_i: (..., n) and (n, d) give (..., d). It never copies X."""
     if namespace(values) is jnp:
-        if isinstance(X, Entries):
+        if isinstance(X, Entries | InPlace):
             return X.back_project(values)
         return jnp.matmul(values, X, precision=_PRECISION)
     if values.ndim == 1:

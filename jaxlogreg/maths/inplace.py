@@ -7,11 +7,19 @@ of X: sliced, converted and shifted. All that is fused into a sum, which reads X
 from dataclasses import dataclass
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax.experimental.layout import Layout, with_layout_constraint
 
 MOST_LOGITS = 16  # with more, a matrix product is faster in spite of its copy
 _TILE_ROWS = 256  # all classes take their turn at a tile while it is in cache
+_BLOCK_VALUES = 2**26  # logits and tiles' sums that a block may hold
+
+
+def rows_per_block(n: int, width: int, logits: int) -> int:
+    """Few blocks, all large: XLA does copy one that it expects to stay in the L2 cache."""
+    values = n * logits * (1 + width / _TILE_ROWS)
+    return max(n // int(values // _BLOCK_VALUES + 1), 1)
 
 
 @dataclass(frozen=True)
@@ -20,28 +28,27 @@ class InPlace:
 
     def project(self, coef: Any) -> Any:
         if coef.ndim == 1:
-            return (self.X * coef[None]).sum(1)
-        parts = [
-            _row_major(_row_major(coef[None, :, None] * X[:, None]).sum(-1))
-            for X in _in_tiles(self.X)
-        ]
-        return jnp.concatenate([part.swapaxes(0, 1).reshape(len(coef), -1) for part in parts], 1)
+            logits = (self.X * coef[None]).sum(1)
+        else:
+            terms = _row_major(coef[None, :, None] * _in_tiles(self.X)[:, None])
+            logits = _row_major(terms.sum(-1)).swapaxes(0, 1).reshape(len(coef), -1)
+        # Or XLA would work out the logits of narrow rows again, from X, for each use of them.
+        return jax.lax.optimization_barrier(logits)[..., : len(self.X)]
 
     def back_project(self, values: Any) -> Any:
         if values.ndim == 1:
             return (values[:, None] * self.X).sum(0)
-        pairs = zip(_in_tiles(values.T), _in_tiles(self.X), strict=True)
-        parts = [
-            (_row_major(each.swapaxes(1, 2))[..., None] * X[:, None]).sum(2) for each, X in pairs
-        ]
-        return sum(part.sum(0, dtype=float) for part in parts)
+        terms = (
+            _row_major(_in_tiles(values.T).swapaxes(1, 2))[..., None] * _in_tiles(self.X)[:, None]
+        )
+        return _row_major(terms.sum(2)).sum(0, dtype=float).astype(values.dtype)
 
 
-def _in_tiles(rows: Any) -> list[Any]:
-    """A stack of whole tiles, and a stack of one for any rows that are left."""
-    whole = len(rows) - len(rows) % _TILE_ROWS
-    stacks = rows[:whole].reshape(-1, _TILE_ROWS, rows.shape[1]), rows[None, whole:]
-    return [stack for stack in stacks if stack.size]
+def _in_tiles(rows: Any) -> Any:
+    """Shape (tiles, rows, columns); zeros fill the last tile."""
+    return jnp.pad(rows, ((0, -len(rows) % _TILE_ROWS), (0, 0))).reshape(
+        -1, _TILE_ROWS, rows.shape[1]
+    )
 
 
 def _row_major(values: Any) -> Any:

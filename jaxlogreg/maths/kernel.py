@@ -22,11 +22,11 @@ from jaxlogreg.maths.sums import Block, Params
 
 _THREADS, _LANES = 128, 32  # of a block, and of each of its four warps
 _VECTOR = 4  # entries in one load: 16 bytes of float32. Mosaic cannot add longer ones across warps
-_PER_THREAD = 32
-_UNROLL = 1
-_BLOCKS = 2048
-_AHEAD = False
-_MOST_STEPS = 256
+_PER_THREAD = 16  # entries of a row; each takes registers for a coefficient, a shift and a sum too
+_TILES = 2  # loaded at once, so that enough loads are in flight
+_BLOCKS = 2_048  # enough to fill any card several times over
+_MOST_STEPS = 256  # for one block, which keeps its float32 sums short
+_PER_ROW = ("y", "weight", "offset")
 
 
 class _Tile(NamedTuple):
@@ -73,15 +73,16 @@ class _Tile(NamedTuple):
 def loss_and_gradient(data: Block, params: Params, shift: Array) -> tuple[Array, Array, Array]:
     """`sums.loss_and_gradient` of the rows less `shift`, in float32. There must be 128 or more."""
     tile = _Tile.of(data.X)
-    tiles = -(-len(data.X) // (tile.rows * _UNROLL))
-    steps = min(-(-tiles // _BLOCKS), _MOST_STEPS)
-    blocks = -(-tiles // steps)
+    all_steps = -(-len(data.X) // (_TILES * tile.rows))
+    steps = min(-(-all_steps // _BLOCKS), _MOST_STEPS)
+    blocks = -(-all_steps // steps)
+    # A column that is in both spans has its coefficient, and its gradient, in the first.
     columns = np.concatenate(tile.spans)
-    first_places = np.unique(columns, return_index=True)[1]
-    coef = jnp.where(np.isin(np.arange(len(columns)), first_places), params.coef[columns], 0)
+    places = np.unique(columns, return_index=True)[1]
+    coef = jnp.where(np.isin(np.arange(len(columns)), places), params.coef[columns], 0)
     inputs = {"X": data.X, "coef": coef, "intercept": params.intercept[None]}
     inputs |= {} if shift is None else {"shift": shift}
-    for name in ("y", "weight", "offset"):
+    for name in _PER_ROW:
         if (values := getattr(data, name)) is not None:
             inputs[name] = values.astype(jnp.int8 if values.itemsize == 1 else jnp.float32)
     shapes = (blocks,), (blocks, len(columns)), (blocks,)
@@ -91,75 +92,65 @@ def loss_and_gradient(data: Block, params: Params, shift: Array) -> tuple[Array,
             out_type=tuple(jax.ShapeDtypeStruct(shape, jnp.float32) for shape in shapes),
             grid=(blocks,),
             grid_names=("block",),
-            compiler_params=plgpu.CompilerParams(
-                lowering_semantics=plgpu.LoweringSemantics.Lane,
-                reduction_scratch_bytes=_THREADS * _VECTOR * 4,
-            ),
+            compiler_params=plgpu.CompilerParams(lowering_semantics=plgpu.LoweringSemantics.Lane),
         )(inputs)
-    gradient = gradient.sum(0, dtype=float)[first_places]
-    return loss.sum(dtype=float), gradient, residual.sum(dtype=float)
+    return loss.sum(dtype=float), gradient.sum(0, dtype=float)[places], residual.sum(dtype=float)
 
 
 def _kernel(refs: dict[str, Any], *outputs: Any, tile: _Tile, steps: int) -> None:
-    block, n = jax.lax.axis_index("block"), refs["X"].shape[0]
+    """One block's sums. Lists of arrays have an item for each of the tile's spans."""
+    block, last_start = jax.lax.axis_index("block"), refs["X"].shape[0] - tile.rows
     entries, rows, columns = tile.layout, tile.layout.reduce(1), tile.layout.reduce(0)
-    in_X = [pl.ds(span.start, len(span)) for span in tile.spans]
-    in_turn = [pl.ds(i * len(tile.spans[0]), len(span)) for i, span in enumerate(tile.spans)]
+    spans = [pl.ds(span.start, len(span)) for span in tile.spans]
+    end_to_end = [pl.ds(i * len(tile.spans[0]), len(span)) for i, span in enumerate(tile.spans)]
 
-    def raw(ref: Any, layout: Any) -> Array:
-        return plgpu.load(ref, layout=layout, optimized=False)
+    def load(name: str, where: Any, layout: Any) -> Array:
+        return plgpu.load(refs[name].at[where], layout=layout, optimized=False).astype(jnp.float32)
 
     def broadcast(values: Array, axis: int, width: int) -> Array:
-        return plgpu.layout_cast(
-            jax.lax.broadcast_in_dim(values, (tile.rows, width), (axis,)), entries
-        )
+        whole = jax.lax.broadcast_in_dim(values, (tile.rows, width), (axis,))
+        return plgpu.layout_cast(whole, entries)
 
     def per_column(name: str, spans: list[Any]) -> list[Array]:
-        return [broadcast(raw(refs[name].at[s], columns), 1, s.size) for s in spans]
+        return [broadcast(load(name, span, columns), 1, span.size) for span in spans]
 
-    coef, intercept = per_column("coef", in_turn), refs["intercept"][0]
-    shift = per_column("shift", in_X) if "shift" in refs else None
-    place = plgpu.broadcasted_iota(jnp.int32, (tile.rows,), 0, layout=rows)
+    coef, intercept = per_column("coef", end_to_end), refs["intercept"][0]
+    shift = per_column("shift", spans) if "shift" in refs else None
+    row_numbers = plgpu.broadcasted_iota(jnp.int32, (tile.rows,), 0, layout=rows)
 
-    def fetch(first: Array) -> Any:
-        here = pl.ds(jnp.minimum(first, n - tile.rows), tile.rows)
-        X = [raw(refs["X"].at[here, span], entries) for span in in_X]
-        return X, *(
-            raw(refs[name].at[here], rows) if name in refs else None
-            for name in ("y", "weight", "offset")
-        )
+    def fetch(start: Array) -> Block:
+        """A tile that would end beyond X is moved back, and the rows that it gains weigh 0."""
+        here = pl.ds(jnp.minimum(start, last_start), tile.rows)
+        X = [load("X", (here, span), entries) for span in spans]
+        y, weight, offset = (load(name, here, rows) if name in refs else None for name in _PER_ROW)
+        own = (row_numbers >= start - last_start).astype(jnp.float32)
+        return Block(X, y, own if weight is None else own * weight, offset)
 
-    def sums(first: Array, fetched: Any) -> Any:
-        X, y, weight, offset = jax.tree.map(lambda a: a.astype(jnp.float32), fetched)
-        X = [x - by for x, by in zip(X, shift, strict=True)] if shift else X
+    def sums_of(data: Block) -> Any:
+        X = [x - by for x, by in zip(data.X, shift, strict=True)] if shift else data.X
         logits = sum((x * w).sum(1) for x, w in zip(X, coef, strict=True)) + intercept
-        new = (place >= first - (n - tile.rows)).astype(jnp.float32)
-        weight = new if weight is None else weight * new
-        logits = jnp.where(weight == 0, 0, logits)
-        logits = logits if offset is None else logits + offset
-        loss, residual = (weight * each for each in binary.loss_and_residual(logits, y, _log1p))
+        logits = jnp.where(data.weight == 0, 0, logits)  # such a row may have overflowed
+        logits = logits if data.offset is None else logits + data.offset
+        loss, residual = binary.loss_and_residual(logits, data.y, _log1p)
+        loss, residual = data.weight * loss, data.weight * residual
         return loss, [broadcast(residual, 0, x.shape[1]) * x for x in X], residual
 
-    def firsts(step: Array) -> list[Array]:
-        return [((block * steps + step) * _UNROLL + i) * tile.rows for i in range(_UNROLL)]
-
-    def add_tiles(step: Array, state: Any) -> Any:
-        totals, fetched = state
-        ahead = [*map(fetch, firsts(jnp.minimum(step + 1, steps - 1)))] if _AHEAD else None
-        for first, each in zip(firsts(step), fetched or [*map(fetch, firsts(step))]):
-            totals = jax.tree.map(jnp.add, totals, sums(first, each))
-        return totals, ahead
+    def add_tiles(step: Array, totals: Any) -> Any:
+        first = (block * steps + step) * _TILES
+        for data in [fetch((first + i) * tile.rows) for i in range(_TILES)]:
+            totals = jax.tree.map(jnp.add, totals, sums_of(data))
+        return totals
 
     zero = plgpu.layout_cast(jnp.zeros(tile.rows, jnp.float32), rows)
     zeros = [plgpu.layout_cast(jnp.zeros(w.shape, jnp.float32), entries) for w in coef]
-    start = (zero, zeros, zero), [*map(fetch, firsts(0))] if _AHEAD else None
-    loss, gradient, residual = jax.lax.fori_loop(0, steps, add_tiles, start)[0]
-    outputs[0][block], outputs[2][block] = loss.sum(), residual.sum()
-    for span, part in zip(in_turn, gradient, strict=True):
+    loss, gradient, residual = jax.lax.fori_loop(0, steps, add_tiles, (zero, zeros, zero))
+    loss_out, gradient_out, residual_out = outputs
+    loss_out[block], residual_out[block] = loss.sum(), residual.sum()
+    for span, part in zip(end_to_end, gradient, strict=True):
         if tile.width == 1:  # Mosaic stores no array of one entry
-            outputs[1][block, 0] = part.sum(1).sum()
+            gradient_out[block, 0] = part.sum(1).sum()
         else:
-            _store(outputs[1].at[block, span], part.sum(0))
+            _store(gradient_out.at[block, span], part.sum(0))
 
 
 def _store(ref: Any, values: Array) -> None:

@@ -8,12 +8,14 @@ from functools import cached_property
 from math import sqrt
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from jaxlogreg.data.placement import where_it_lies
 from jaxlogreg.data.rows import BlockFunction, Cost, Rows, arithmetic_for
 from jaxlogreg.maths import sums
 from jaxlogreg.maths.arrays import Array
+from jaxlogreg.maths.inplace import MOST_LOGITS, InPlace
 from jaxlogreg.maths.sums import Block, Params
 from jaxlogreg.objective import fused
 from jaxlogreg.objective.columns import Columns
@@ -53,9 +55,13 @@ class Objective:
         l1: float,
         fit_intercept: bool,
         kernel: bool = False,
+        centred: bool = True,
     ) -> None:
-        """`kernel` allows the fused kernel, and `used_kernel` tells whether a pass took it."""
-        self.kernel, self.used_kernel = kernel, False
+        """`kernel` allows the fused kernel, and `used_kernel` tells whether a pass took it.
+
+        Unless iterates are `centred`, they keep the part common to K classes that a method gives.
+        """
+        self.kernel, self.used_kernel, self.centred = kernel, False, centred
         self.rows, self.columns, self.l2, self.l1 = rows, columns, l2, l1
         self.fit_intercept, self.dtype = fit_intercept, arithmetic_for(rows.dtype)
         self.classes, self.shape = len(rows.class_totals), theta_shape(rows)
@@ -149,7 +155,8 @@ class Objective:
         """The block function of `evaluate`, and its cost."""
         fusable = self.kernel and self.classes == 2 and self.dtype == np.float32
         return _loss_and_gradient, self.cost()._replace(
-            kernel=fused.start_pass if fusable else None
+            in_place=self.logits_per_row <= MOST_LOGITS,
+            kernel=fused.start_pass if fusable else None,
         )
 
     def rise(self, start: Point, end: Point) -> float:
@@ -226,18 +233,28 @@ class Objective:
             part -= np.full((1, self.classes), 1 / self.classes) @ part
         return theta
 
+    def centred_point(self, point: Point) -> Point:
+        """The point at `centre` of its theta, without a pass: only the L2 penalty changes."""
+        if self.centred or self.classes == 2:
+            return point
+        theta, gradient = self.centre(point.theta.copy()), self.centre(point.gradient.copy())
+        common = (point.theta - theta)[:, :-1]
+        value = point.value - self.l2 * dot(common, common)
+        return point._replace(theta=theta, value=value, gradient=gradient, slope=gradient)
+
     def to_params(self, theta: Array) -> Params:
         """The user's parameters."""
         coef, intercept = theta[..., :-1].copy(order="K"), theta[..., -1].copy()
         if self._shift is not None:
             intercept -= coef @ self._shift
-        return Params(coef, intercept if self.classes == 2 else intercept - intercept.mean())
+        centre = self.centred and self.classes > 2
+        return Params(coef, intercept - intercept.mean() if centre else intercept)
 
     def from_params(self, params: Params) -> Array:
         theta = self.zeros()
         theta[..., :-1] = params.coef
         theta[..., -1] = (params.intercept + params.coef @ self.columns.shift) * self.fit_intercept
-        return self.centre(theta)
+        return self.centre(theta) if self.centred else theta
 
     def gradient_norm(self, point: Point) -> float:
         """The Euclidean norm of the slope by the user's parameters."""
@@ -271,4 +288,11 @@ def _column_squares(theta: Array) -> Array:
 
 def _loss_and_gradient(block: Block, view: View) -> tuple[Array, ...]:
     """The last sum counts the rows that the fused kernel read, which here are none."""
-    return *sums.loss_and_gradient(view.read(block), view.params), np.float64(0)
+    block, params = view.read(block), view.params
+
+    def sums_of(X: Array) -> tuple[Array, ...]:
+        return *sums.loss_and_gradient(block._replace(X=X), params), np.float64(0)
+
+    if not isinstance(block.X, jax.Array) or params.intercept.size > MOST_LOGITS:
+        return sums_of(block.X)
+    return jax.lax.platform_dependent(block.X, cuda=lambda X: sums_of(InPlace(X)), default=sums_of)

@@ -23,11 +23,13 @@ def curvature_for(
     l1: float,
     fit_intercept: bool,
     rng: np.random.Generator,
-    kernel: bool = False,
+    **options: bool,
 ) -> Curvature:
+    """`options` are those of `Objective`."""
+
     def objective_from(pilot: Sample) -> Objective:
         described = columns.describe(pilot.reweighted(), centre=fit_intercept and not rows.sparse)
-        return Objective(rows, described, l2=l2, l1=l1, fit_intercept=fit_intercept, kernel=kernel)
+        return Objective(rows, described, l2=l2, l1=l1, fit_intercept=fit_intercept, **options)
 
     pays = budget.affords_hessian(rows, penalised=bool(l2 or l1), l1=bool(l1))
     dispensable = bool(l2 and not l1) and budget.may_do_without_hessian(rows)

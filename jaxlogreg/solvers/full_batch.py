@@ -41,7 +41,8 @@ class FirstOrder:
     def _evaluate(self, params: Params) -> Point:
         theta = self._scaling.theta(params)
         theta[..., -1] *= self._objective.fit_intercept
-        return self._objective.evaluate(self._objective.centre(theta))
+        centred = self._objective.centre(theta) if self._objective.centred else theta
+        return self._objective.evaluate(centred)
 
 
 class Accelerated(FirstOrder):

@@ -37,12 +37,15 @@ class Judge:
     def assess(self, point: Point, iteration: int) -> tuple[Point, float, bool]:
         """The point, in float64 if need be; its relative gap; and whether the fit is done."""
         curvature, tol = self._curvature, self._tol
+        # The curvature sees only differences between classes. A common part adds to the penalty.
+        centred = self._objective.centred_point(point)
+        excess = point.value - centred.value
         if not self._second_order and iteration.bit_count() == 1 and tol:
-            curvature.refresh(point.theta)  # nothing else keeps it up with a first-order method
-        gap = curvature.gap(point)
+            curvature.refresh(centred.theta)  # nothing else keeps it up with a first-order method
+        gap = curvature.gap(centred) + excess
         enough = tol * point.value / (1 + tol)
         if tol and gap <= enough and self._confirmed == inf and not self._is_noisy(point):
-            gap = self._confirm(point, enough)
+            gap = self._confirm(centred, enough) + excess
         if self._is_noisy(point):  # by the curvature as confirming has left it
             return self.assess(self.widen(point), iteration)
         gap = gap / (point.value - gap) if gap < point.value else inf
