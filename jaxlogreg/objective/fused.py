@@ -74,9 +74,8 @@ def _trial(data: Block, shift: Array) -> tuple[Array, Array]:
     largest = jnp.where(sizes.any(0), sizes.max(0), 1)
     coef = np.cos(np.arange(width), dtype=np.float32) / (largest * width**0.5)
     params = Params(coef, jnp.float32(0.5))
-    expected = sums.loss_and_gradient(block, params)
-    found = loss_and_gradient(stored, params, shift)[:3]
-    terms = expected[0] + weight.sum(), (weight[:, None] * sizes).sum(0), weight.sum()
-    expected, found, terms = (jnp.hstack(each) for each in (expected, found, terms))
+    expected = jnp.hstack(sums.loss_and_gradient(block, params))
+    found = jnp.hstack(loss_and_gradient(stored, params, shift)[:3])
+    terms = jnp.hstack([expected[0] + weight.sum(), (weight[:, None] * sizes).sum(0), weight.sum()])
     conclusive = jnp.isfinite(expected).all() & sizes.any()
     return conclusive, (abs(found - expected) <= _TOLERANCE * terms).all()

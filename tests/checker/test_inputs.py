@@ -84,3 +84,17 @@ def test_code_that_closes_over_numpy_data_still_runs_afterwards(branch, rng):
 
     assert check_gradient(f, lambda w: 2 * jnp.cos(X @ w) @ X, at).verdict == "fail"
     np.testing.assert_allclose(jax.grad(f)(at), np.cos(X.sum(axis=1)) @ X, rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("at", "grad_f"),
+    [
+        ([1, 0.5], lambda p: [999.0, p[0]]),
+        ((1, 0.5), lambda p: np.array([0, p[0]])),
+        ({0: np.int32(1), 1: 0.5}, lambda p: {0: p[1], 1: p[0]}),
+    ],
+)
+def test_a_derivative_for_an_integer_is_not_passed_unchecked(at, grad_f):
+    with pytest.raises(TypeError, match=r"at\[0\] is an integer"):
+        check_gradient(lambda p: p[0] * p[1], grad_f, at)
+    assert check_gradient(lambda p: p[0] * p[1], lambda p: [None, p[0]], [at[0], at[1]])

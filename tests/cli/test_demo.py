@@ -12,6 +12,7 @@ def test_demo(has_optax, monkeypatch):
     monkeypatch.setattr(demo, "find_spec", lambda name: has_optax)
     result = CliRunner().invoke(app, ["demo"], catch_exceptions=False)
     assert "Device: " in result.output
+    assert re.search(r"Passes: .*kernel", result.output)
     assert float(re.search(r"relative difference (\S+)", result.output)[1]) < 1e-10
     assert re.search(r"auto +converged", result.output)
     assert ("optax.lbfgs" in result.output) == has_optax

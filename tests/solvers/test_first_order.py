@@ -1,5 +1,7 @@
 import math
+import time
 
+import jax
 import numpy as np
 import optax
 import pytest
@@ -7,7 +9,7 @@ from numpy.testing import assert_allclose
 
 import jaxlogreg as jl
 from jaxlogreg import ConvergenceWarning, Params, fit
-from jaxlogreg.data import placement, shuffling
+from jaxlogreg.data import compiled, placement, shuffling
 from tests import oracle
 
 X, Y = oracle.make(2_000, 4)
@@ -168,3 +170,38 @@ def test_no_columns_give_the_class_shares(solver):
 def test_a_bad_schedule_is_named():
     with pytest.raises(ValueError, match=r"learning_rate gave -1\.0 at update 2"):
         fit(X, Y, solver="gd", learning_rate=lambda t: 1.0 - t)
+
+
+def test_without_preconditioning_k_classes_take_the_plain_loops_iterates(x64):
+    y = oracle.draw_labels(X, 4, np.random.default_rng(0))
+    adam, start = optax.adam(0.05), Params(np.full((4, 4), 0.1), np.full(4, 0.2))
+    params, state = start, adam.init(start)
+    for _ in range(10):
+        update, state = adam.update(jl.gradient(params, X, y, l2=0.01), state)
+        params = optax.apply_updates(params, update)
+    plain = {"l2": 0.01, "precondition": False, "init": start}
+    model = fit(X, y, solver=adam, tol=0, max_iter=10, **plain)
+    assert_allclose(model.coef, params.coef, rtol=1e-8)
+    assert_allclose(model.intercept, params.intercept, rtol=1e-8)
+    # The part common to all classes fades slowly, and only the penalty shows it.
+    model = fit(X, y, solver="gd", learning_rate=1, max_iter=2_000, **plain)
+    assert model.status == "converged"
+    assert oracle.gap(model, X, y, l2=0.01) <= 1e-7
+
+
+def test_seconds_leave_out_all_compiling():
+    """Tracing is made to take an hour, on a clock that JAX and the fit both read."""
+    late, traced = [0.0], []
+
+    def update(gradient, state, params):
+        late[0] += 3_600
+        traced.append(1)
+        return jax.tree.map(lambda part: -0.1 * part, gradient), state
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(time, "time", lambda now=time.time: now() + late[0])
+        patch.setattr(compiled, "perf_counter", lambda: time.perf_counter() + late[0])
+        solver = optax.GradientTransformation(lambda _: (), update)
+        model = fit(X, Y, solver=solver, batch_size=100, tol=0, max_iter=3)
+    assert traced
+    assert 0 < model.history.seconds[-1] < 1_800
