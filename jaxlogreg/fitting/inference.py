@@ -49,9 +49,12 @@ class _Newton(NamedTuple):
 
 
 def estimate(
-    model: Model, problem: Problem, objective: Exact, point: Point, *, robust: bool
+    model: Model, problem: Problem, objective: Exact, point: Point, *, robust: bool, sampling: bool
 ) -> Estimate:
-    """Take the exact Newton step from `point`, the model's; solve further first if that is long."""
+    """Take the exact Newton step from `point`, the model's; solve further first if that is long.
+
+    With `sampling`, each row is one observation whatever its weight, and `robust` must be True.
+    """
     newton = None
     if model.status != "separated" and model.gap <= _WORTH_A_TRY:
         newton = _newton(objective, point)
@@ -76,8 +79,13 @@ def estimate(
         spread = roots = objective.as_terms(factor.basis)
         if robust and len(roots):
             at = theta if near else point.theta
-            spread = objective.score_covariance(at, factor.basis, model.class_weights) @ roots
-        covariance = roots.T @ spread / model.class_totals.sum()
+            scores = objective.score_covariance(
+                at, factor.basis, model.class_weights, sampling=sampling
+            )
+            spread = scores @ roots
+        # Sampling weights have no scale, so they stay in the units in which they were squared.
+        total = objective.total_weight if sampling else model.class_totals.sum()
+        covariance = roots.T @ spread / total
     terms = objective.as_terms(theta[None])[0]
     return Estimate(terms, point.value - near * decrease, covariance, collinear, separating, rank)
 

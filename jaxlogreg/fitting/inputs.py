@@ -82,3 +82,9 @@ def require_integer(name: str, value: Any, *, least: int) -> int:
     if not isinstance(value, Integral) or int(value) < least:
         raise ValueError(f"{name} must be a whole number of {least} or more, not {value!r}.")
     return int(value)
+
+
+def require_flag(name: str, value: Any) -> bool:
+    if np.ndim(value) or value not in (True, False):
+        raise ValueError(f"{name} must be True or False, not {value!r}.")
+    return bool(value)

@@ -11,6 +11,7 @@ from jaxlogreg.fitting.logits import decisions, log_probabilities, probabilities
 from jaxlogreg.fitting.prediction import logits_for
 from jaxlogreg.fitting.problem import Problem
 from jaxlogreg.fitting.summary import Summary
+from jaxlogreg.fitting.weights import WeightKind
 from jaxlogreg.maths.arrays import Array
 from jaxlogreg.maths.sums import Params
 from jaxlogreg.objective.objective import Objective
@@ -91,17 +92,24 @@ class Model:
         *,
         sample_weight: Any = None,
         offset: Any = None,
+        weights: WeightKind | None = None,
         robust: bool = False,
         level: float = 0.95,
     ) -> Summary:
         """Standard errors, p-values and intervals, given the data or the batches of the fit.
 
-        Weights count as frequencies. `robust` gives the sandwich (HC0) errors, which hold even if
-        the model is wrong; `level` is that of the confidence intervals.
+        Args:
+            weights: what `sample_weight` means. With "frequency" a weight counts repeated rows.
+                With "sampling", as in a survey, each row is one observation, and the errors are
+                always robust. By default only whole numbers are taken for frequencies.
+            robust: True gives the sandwich (HC0) errors, which hold even if the model is wrong.
+            level: that of the confidence intervals.
         """
         from jaxlogreg.fitting.summarise import summarise  # it calls `fit`, which needs `Model`
 
-        return summarise(self, X, y, sample_weight, offset, robust=robust, level=level)
+        return summarise(
+            self, X, y, sample_weight, offset, weights=weights, robust=robust, level=level
+        )
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one file of plain arrays and JSON, which `load` opens in any later release."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from jaxlogreg.fitting.identity import options_identity
-from jaxlogreg.fitting.inputs import require_integer, require_number
+from jaxlogreg.fitting.inputs import require_flag, require_integer, require_number
 from jaxlogreg.solvers.choice import settings_for
 from jaxlogreg.solvers.driver import Iterate
 from jaxlogreg.solvers.method import Schedule, Settings
@@ -35,9 +35,7 @@ class Options:
         if not (self.learning_rate is None or callable(self.learning_rate)):
             self.learning_rate = require_number("learning_rate", self.learning_rate, positive=True)
         for name in ("fit_intercept", "precondition", "kernel"):
-            if (flag := getattr(self, name)) not in (True, False):
-                raise ValueError(f"{name} must be True or False, not {flag!r}.")
-            setattr(self, name, bool(flag))
+            setattr(self, name, require_flag(name, getattr(self, name)))
         if not (self.callback is None or callable(self.callback)):
             raise ValueError(f"callback must be a function of one iterate, not {self.callback!r}.")
         self.seed = require_integer("seed", self.seed, least=0)

@@ -7,13 +7,15 @@ from typing import Any
 import numpy as np
 
 from jaxlogreg.data.threads import own_threads
+from jaxlogreg.fitting.chunks import Batches
 from jaxlogreg.fitting.features import Names, naming, read_features
 from jaxlogreg.fitting.inference import Estimate, estimate
-from jaxlogreg.fitting.inputs import require_number
+from jaxlogreg.fitting.inputs import read_numbers, require_flag, require_number
 from jaxlogreg.fitting.model import Model
 from jaxlogreg.fitting.problem import Problem
 from jaxlogreg.fitting.source import read_source
 from jaxlogreg.fitting.summary import Summary
+from jaxlogreg.fitting.weights import Weighting, WeightKind, require_weight_kind
 from jaxlogreg.objective.information import Exact
 from jaxlogreg.objective.objective import Point
 from jaxlogreg.quoting import listed
@@ -24,8 +26,18 @@ _SAME_TOTAL = 1e-6
 
 
 def summarise(
-    model: Model, X: Any, y: Any, sample_weight: Any, offset: Any, *, robust: bool, level: float
+    model: Model,
+    X: Any,
+    y: Any,
+    sample_weight: Any,
+    offset: Any,
+    *,
+    weights: WeightKind | None,
+    robust: bool,
+    level: float,
 ) -> Summary:
+    require_weight_kind(weights)
+    robust = require_flag("robust", robust)
     if not require_number("level", level, positive=True) < 1:
         raise ValueError(f"level must lie between 0 and 1, such as 0.95, not {level}.")
     penalised, terms = bool(model.l2 or model.l1), model.coef.size + model.intercept.size
@@ -34,8 +46,12 @@ def summarise(
             f"Standard errors need the whole Hessian, and that of {terms:,} parameters is too "
             f"large; the limit is {MOST_TERMS:,}."
         )
+    X = _matched(X, model.feature_names)
     problem = _read_again(model, X, y, sample_weight, offset)
-    rows, reweighted = problem.rows, model.class_weights is not None
+    rows, weighting = problem.rows, _weighting(problem, X, sample_weight, weights)
+    sampling = weighting is not None and weighting.kind == "sampling"
+    has_likelihood = not sampling and model.class_weights is None
+    robust = robust or not has_likelihood
     with own_threads(rows.n * rows.width), naming(problem.names), np.errstate(all="ignore"):
         objective = Exact.of(rows, l2=0.0, l1=0.0, fit_intercept=model.fit_intercept)
         point = objective.evaluate(objective.from_params(model.params))
@@ -45,16 +61,17 @@ def summarise(
             unmarked = np.zeros(len(coef), bool)
             found = Estimate(coef, point.value, None, unmarked, unmarked, 0)
         else:
-            found = estimate(model, problem, objective, point, robust=robust or reweighted)
+            found = estimate(model, problem, objective, point, robust=robust, sampling=sampling)
         null_loss = _null_loss(objective, problem)
 
-    total, valid = float(model.class_totals.sum()), ~(found.collinear | found.separating)
+    valid = ~(found.collinear | found.separating)
     fitted = np.resize(objective.free, len(valid))
     covariance = found.covariance
     if covariance is not None:
         covariance = np.where(np.outer(valid & fitted, valid & fitted), covariance, nan)
-    observations = float((model.class_totals / model.class_weights).sum()) if reweighted else total
-    to_sum = nan if reweighted else total  # from a mean loss; weighted classes give no likelihood
+    observations = weighting.observations if weighting else float(rows.n)
+    to_sum = observations if has_likelihood else nan  # from a mean loss
+    has_aic = has_likelihood and covariance is not None and not found.separating.any()
     return Summary(
         names=model.feature_names or tuple(f"x{j}" for j in range(rows.width)),
         classes=model.classes,
@@ -62,17 +79,30 @@ def summarise(
         estimates=np.where(valid, found.terms, nan),
         covariance=covariance,
         marks=np.select([found.separating, found.collinear], ["separating", "collinear"], ""),
-        robust=bool(robust or reweighted),
+        weights=weighting.kind if weighting else None,
+        robust=robust,
         level=float(level),
         observations=observations,
         log_likelihood=-found.loss * to_sum,
         null_deviance=2 * null_loss * to_sum,
-        parameters=None if covariance is None or found.separating.any() else found.rank,
-        notes=tuple(_notes(model, found)),
+        parameters=found.rank if has_aic else None,
+        notes=tuple(_notes(model, found, weighting)),
     )
 
 
-def _notes(model: Model, found: Estimate) -> Iterator[str]:
+def _weighting(
+    problem: Problem, X: Any, sample_weight: Any, kind: WeightKind | None
+) -> Weighting | None:
+    """From the user's own weights: those of `problem` are rescaled, so no longer whole."""
+    n = problem.rows.n
+    if not problem.has_weights:
+        return Weighting(kind, stated=True, rows=n, total=n) if kind else None
+    if callable(X):
+        return Weighting.of((block.weight for block in Batches(X).read() if len(block.y)), kind)
+    return Weighting.of([read_numbers("sample_weight", sample_weight, (n,))], kind)
+
+
+def _notes(model: Model, found: Estimate, weighting: Weighting | None) -> Iterator[str]:
     if model.l2 or model.l1:
         yield (
             "The fit is penalised, which biases the coefficients towards zero, so it has no valid "
@@ -89,15 +119,17 @@ def _notes(model: Model, found: Estimate) -> Iterator[str]:
             "Separating terms predict some rows perfectly, so they have no finite estimate. The "
             "other figures are their limits."
         )
+    if weighting:
+        yield weighting.note()
     if model.class_weights is not None:
         yield "Class weights are not frequencies: there is no likelihood, and only robust errors."
 
 
 def _read_again(model: Model, X: Any, y: Any, sample_weight: Any, offset: Any) -> Problem:
     """The data as the fit saw it, unless it is plainly other data."""
-    names, weights = model.feature_names, model.class_weights
+    weights = model.class_weights
     problem = read_source(
-        _matched(X, names),
+        X,
         y,
         sample_weight=sample_weight,
         offset=offset,

@@ -9,6 +9,7 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from jaxlogreg.fitting.display import aligned, number, printable
+from jaxlogreg.fitting.weights import WeightKind
 from jaxlogreg.maths.arrays import Array
 from jaxlogreg.maths.sums import Params
 from jaxlogreg.objective.objective import pack
@@ -31,6 +32,7 @@ class Summary:
     estimates: Array  # flat, class by class, each with its intercept last
     covariance: Array  # of the estimates; None if no part of it is valid
     marks: Array  # for each estimate: "", "collinear" or "separating"
+    weights: WeightKind | None  # what the rows' weights were taken for; None if there are none
     robust: bool
     level: float
     observations: float

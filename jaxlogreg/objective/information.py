@@ -64,13 +64,17 @@ class Exact(Objective):
         deviations = np.linalg.norm(self.as_terms(factor.basis), axis=0)
         return (np.abs(self.as_terms(factor.flat)) > _MOVED * np.outer(lengths, deviations)).any(0)
 
-    def score_covariance(self, theta: Array, directions: Array, class_weights: Array) -> Array:
+    def score_covariance(
+        self, theta: Array, directions: Array, class_weights: Array, *, sampling: bool
+    ) -> Array:
         """The mean outer product of the rows' gradients along some directions.
 
-        A row's weight counts as that many rows, but its class's weight scales its gradient.
+        A frequency repeats a row, so it counts once. A class weight or a sampling weight scales the
+        row's gradient, so it counts twice: once in the mean, and once in the product.
         """
         stacked, cost = unpack(directions, float), self.cost(len(directions))
         by_class = np.ones(self.classes) if class_weights is None else class_weights
+        by_class = None if sampling else by_class  # the rows' weights include their classes'
         return self.mean(_score_products, self.view(theta), stacked, by_class, cost=cost)[0]
 
 
@@ -94,5 +98,8 @@ def _score_products(block: Block, view: View, directions: Params, by_class: Arra
     changes = sums.linear(directions, block)
     scores = changes * per_row(sums.residuals(view.params, block), changes)
     scores = scores if scores.ndim == 2 else scores.sum(1)
-    scaled = scores * by_class[block.y.astype(np.int32)][None]
+    if by_class is None:
+        scaled = sums.weighted(scores, block)
+    else:
+        scaled = scores * by_class[block.y.astype(np.int32)][None]
     return (project(scores, sums.weighted(scaled, block)),)

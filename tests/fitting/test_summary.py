@@ -10,17 +10,19 @@ from jaxlogreg.data.device import DeviceRows
 from jaxlogreg.fitting import problem
 from jaxlogreg.objective.objective import pack
 from tests import oracle
+from tests.chunking import chunked
 
 sm = pytest.importorskip("statsmodels.api")
 pytestmark = pytest.mark.filterwarnings("ignore::jaxlogreg.FitWarning")
 
 X, Y = oracle.make(400, 3)
 WEIGHT = np.random.default_rng(0).integers(0, 4, len(Y))
+SURVEY = np.random.default_rng(0).uniform(200, 3000, len(Y)) * (WEIGHT > 0)
 
 
-def summary(X, y, *, robust=False, sample_weight=None, offset=None, **options):
+def summary(X, y, *, weights=None, robust=False, sample_weight=None, offset=None, **options):
     given = {"sample_weight": sample_weight, "offset": offset}
-    return jl.fit(X, y, **given, **options).summary(X, y, robust=robust, **given)
+    return jl.fit(X, y, **given, **options).summary(X, y, weights=weights, robust=robust, **given)
 
 
 def theirs(X, y, **options):
@@ -71,6 +73,54 @@ def test_weights_and_offsets_are_those_of_a_glm(intercept):
 def test_robust_errors_count_weights_as_repeated_rows():
     repeated = theirs(X.repeat(WEIGHT, 0), Y.repeat(WEIGHT), cov_type="HC0")
     assert_matches(summary(X, Y, sample_weight=WEIGHT, robust=True), repeated)
+
+
+@pytest.mark.parametrize("scale", [1, 1e-9])
+@pytest.mark.parametrize("class_weight", [None, {1: 5}])
+def test_fractional_weights_are_sampling_weights_on_any_scale(class_weight, scale):
+    kept, weight = SURVEY > 0, SURVEY * (1 + 4 * Y if class_weight else 1)
+    design, family = np.c_[X, np.ones(400)][kept], sm.families.Binomial()
+    glm = sm.GLM(Y[kept], design, family, var_weights=weight[kept])
+    ours = summary(X, Y, sample_weight=scale * SURVEY, class_weight=class_weight)
+    assert_matches(ours, glm.fit(cov_type="HC0", tol=1e-13))
+    assert (ours.weights, ours.robust, ours.observations) == ("sampling", True, kept.sum())
+    assert np.isnan([ours.log_likelihood, ours.aic, ours.bic]).all()
+    assert 'weights="frequency"' in str(ours)
+
+
+def test_sampling_weights_of_three_classes_are_clusters_of_repeated_rows():
+    X, y = oracle.make(400, 2, classes=3)
+    rows = np.arange(400).repeat(WEIGHT)
+    clusters = {"groups": rows, "use_correction": False}
+    reference = theirs(X[rows], y[rows], cov_type="cluster", cov_kwds=clusters)
+    assert_matches(summary(X, y, sample_weight=WEIGHT, weights="sampling"), reference)
+
+
+def test_whole_weights_are_frequencies_and_the_table_says_so():
+    ours = summary(X, Y, sample_weight=WEIGHT)
+    assert (ours.weights, ours.robust, summary(X, Y).weights) == ("frequency", False, None)
+    (note,) = ours.notes
+    assert f"{np.count_nonzero(WEIGHT)} rows stand for {WEIGHT.sum()} observations" in note
+    assert 'weights="sampling"' in note
+    halved = summary(X, Y, sample_weight=WEIGHT / 2, weights="frequency")
+    assert_allclose(halved.covariance, 2 * ours.covariance)
+
+
+def test_one_fraction_in_a_stream_makes_sampling_weights(monkeypatch):
+    weight = np.append(WEIGHT[:-1], 1e3 + 1e-6)
+    model = jl.fit(X, Y, sample_weight=weight)
+    expected = model.summary(X, Y, sample_weight=weight, weights="sampling").covariance
+    assert_allclose(model.summary(chunked(X, Y, weight)).covariance, expected)
+    monkeypatch.setattr(problem, "place", lambda block, classes, **_: DeviceRows(block, classes))
+    assert_allclose(model.summary(X, Y, sample_weight=weight).covariance, expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "option", [{"robust": "nonrobust"}, {"robust": Y}, {"weights": "survey"}, {"weights": WEIGHT}]
+)
+def test_an_option_that_is_not_understood_is_refused(option):
+    with pytest.raises(ValueError, match=f"{next(iter(option))} must be"):
+        summary(X, Y, **option)
 
 
 def test_class_weights_give_a_sandwich_and_no_likelihood():
