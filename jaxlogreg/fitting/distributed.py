@@ -1,6 +1,5 @@
 """One fit over the rows of all processes: agreeing on its classes, columns and options."""
 
-import warnings
 from typing import Any
 
 import jax
@@ -16,6 +15,7 @@ from jaxlogreg.fitting.features import Names
 from jaxlogreg.fitting.identity import differences
 from jaxlogreg.fitting.problem import Problem
 from jaxlogreg.fitting.streaming import survey_stream
+from jaxlogreg.fitting.warnings import warn
 
 
 def is_joint(distributed: bool | None) -> bool:
@@ -30,10 +30,11 @@ def is_joint(distributed: bool | None) -> bool:
         )
     several = started and distributed is not False and jax.process_count() > 1
     if several and not distributed:
-        warnings.warn(
-            f"This is one of {jax.process_count()} processes, and it fits its own rows alone. Pass "
-            "distributed=True for one model of all their rows, or False if this is meant.",
-            stacklevel=3,
+        warn(
+            UserWarning(
+                f"This is one of {jax.process_count()} processes, and it fits its own rows alone. "
+                "Pass distributed=True for one model of all their rows, or False if this is meant."
+            )
         )
     return several and bool(distributed)
 

@@ -1,7 +1,6 @@
 """`fit`: from the user's data and options to a `Model`."""
 
 import os
-import warnings
 from collections.abc import Callable
 from contextlib import nullcontext
 from functools import partial
@@ -22,7 +21,7 @@ from jaxlogreg.fitting.model import Model, model_of
 from jaxlogreg.fitting.options import Options
 from jaxlogreg.fitting.problem import Problem
 from jaxlogreg.fitting.source import read_source
-from jaxlogreg.fitting.warnings import FitWarning, warning_for
+from jaxlogreg.fitting.warnings import FitWarning, warn, warning_for
 from jaxlogreg.maths.arrays import Array
 from jaxlogreg.maths.sums import Params
 from jaxlogreg.maths.tensors import to_host
@@ -92,28 +91,53 @@ def fit(
     >>> model.status, model.coef.round(4).tolist()
     ('converged', [1.3863])
     """
+    model, warning = fit_quietly(
+        X,
+        y,
+        l2=l2,
+        l1=l1,
+        sample_weight=sample_weight,
+        class_weight=class_weight,
+        offset=offset,
+        fit_intercept=fit_intercept,
+        solver=solver,
+        tol=tol,
+        max_iter=max_iter,
+        learning_rate=learning_rate,
+        batch_size=batch_size,
+        precondition=precondition,
+        seed=seed,
+        init=init,
+        callback=callback,
+        devices=devices,
+        kernel=kernel,
+        distributed=distributed,
+        checkpoint=checkpoint,
+    )
+    if warning:
+        warn(warning)
+    return model
+
+
+def fit_quietly(
+    X: Any,
+    y: Any = None,
+    *,
+    sample_weight: Any = None,
+    offset: Any = None,
+    devices: Any = None,
+    distributed: bool | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+    **keywords: Any,
+) -> tuple[Model, FitWarning | None]:
+    """`fit`, with its warning returned: a filter to hide it would be shared by all threads."""
     joint = isinstance(X.rows, JointRows) if isinstance(X, Problem) else is_joint(distributed)
     with (
         interruptible(),
         deferring_sigterm() if joint else nullcontext(lambda: False) as terminated,
         processes.together() if joint else nullcontext(),
     ):
-        options = Options(
-            l2=l2,
-            l1=l1,
-            class_weight=class_weight,
-            fit_intercept=fit_intercept,
-            solver=solver,
-            tol=tol,
-            max_iter=max_iter,
-            learning_rate=learning_rate,
-            batch_size=batch_size,
-            precondition=precondition,
-            seed=seed,
-            init=init,
-            callback=callback,
-            kernel=kernel,
-        )
+        options = Options(**keywords)
         if joint:
             require_same_options(options.identity() | {"checkpoint": str(checkpoint is not None)})
         solves = not (joint and jax.process_index())  # the others only do their part of each pass
@@ -123,15 +147,12 @@ def fit(
             y,
             sample_weight=sample_weight,
             offset=offset,
-            class_weight=class_weight,
-            compiled=solver != "auto",
+            class_weight=options.class_weight,
+            compiled=options.solver != "auto",
             devices=devices,
             distributed=joint,
         )
-        model, warning = _solve(problem, options, file, terminated)
-    if warning:
-        warnings.warn(warning, stacklevel=2)
-    return model
+        return _solve(problem, options, file, terminated)
 
 
 def _solve(

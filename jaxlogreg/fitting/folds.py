@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxlogreg.data.resident import ResidentRows
 from jaxlogreg.data.rows import Rows, arithmetic_for
+from jaxlogreg.fitting.filter_lock import FILTER_LOCK
 from jaxlogreg.fitting.inputs import require_integer
 from jaxlogreg.fitting.problem import Problem, read_problem
 from jaxlogreg.maths.arrays import Array
@@ -45,6 +46,23 @@ def read_splits(
 
     A count of folds is shuffled if there is a `seed`.
     """
+    with FILTER_LOCK:
+        return _under_lock(iter(_splits(problem, folds, X, y, groups, seed)))
+
+
+def _under_lock(splits: Iterator[Split]) -> Iterator[Split]:
+    """A splitter does its work only when it is asked for the next split."""
+    while True:
+        with FILTER_LOCK:
+            split = next(splits, None)
+        if split is None:
+            return
+        yield split
+
+
+def _splits(
+    problem: Problem, folds: Any, X: Any, y: Any, groups: Any, seed: int | None
+) -> Iterable[Split]:
     from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold, check_cv
 
     labels, y, groups = np.asarray(_resident(problem).block.y), to_host(y), to_host(groups)

@@ -1,14 +1,12 @@
 """The maximum of the likelihood, and its covariance, from a model that is near it."""
 
-import warnings
 from typing import NamedTuple
 
 import numpy as np
 
-from jaxlogreg.fitting.fit import fit
+from jaxlogreg.fitting.fit import fit_quietly
 from jaxlogreg.fitting.model import Model
 from jaxlogreg.fitting.problem import Problem
-from jaxlogreg.fitting.warnings import FitWarning
 from jaxlogreg.maths.arrays import Array
 from jaxlogreg.objective import fleeing
 from jaxlogreg.objective.factor import Factor, factor_at
@@ -109,5 +107,4 @@ def _marks(objective: Exact, newton: _Newton, gap: float) -> tuple[Array, Array,
 
 def _solved_further(model: Model, problem: Problem, loss: float) -> Model:
     tol = np.clip(_AIM / (problem.rows.n * max(loss, _AIM)), _LEAST_TOL, 1e-9)
-    with warnings.catch_warnings(action="ignore", category=FitWarning):
-        return fit(problem, fit_intercept=model.fit_intercept, init=model, tol=tol)
+    return fit_quietly(problem, fit_intercept=model.fit_intercept, init=model, tol=tol)[0]

@@ -5,7 +5,6 @@ from math import nan
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.metrics import roc_auc_score
 
 from jaxlogreg.fitting.display import aligned, number, printable
 from jaxlogreg.fitting.inputs import require_integer
@@ -79,6 +78,7 @@ def metrics_of(
         logits, index, weight = (part[weight > 0] for part in (logits, index, weight))
     decided = decisions(logits, threshold)
     confusion = np.bincount(index * count + decided, weight, count**2).reshape(count, count)
+    weight = np.ones(len(index)) if weight is None else weight
     losses, residuals = losses_and_residuals(logits, index)
     if count == 2:
         chance, occurred = binary.probabilities(logits)[1], index
@@ -93,7 +93,7 @@ def metrics_of(
         threshold=threshold,
         log_loss=float(np.average(losses, weights=weight)),
         accuracy=float(confusion.trace() / confusion.sum()),
-        roc_auc=float(np.mean([roc_auc_score(*pair, sample_weight=weight) for pair in ranked]))
+        roc_auc=float(np.mean([_roc_auc(*pair, weight) for pair in ranked]))
         if np.ptp(index)
         else nan,
         brier=float(np.average(squares, weights=weight)),
@@ -102,10 +102,17 @@ def metrics_of(
     )
 
 
+def _roc_auc(positive: Array, score: Array, weight: Array) -> float:
+    """The chance that a positive row outscores a negative one; a tie counts half."""
+    rank = np.unique(score, return_inverse=True)[1]
+    positives, negatives = (np.bincount(rank, weight * (positive == side)) for side in (1, 0))
+    positives, negatives = positives / positives.sum(), negatives / negatives.sum()
+    return min(float(positives @ (np.cumsum(negatives) - negatives / 2)), 1.0)
+
+
 def _calibration(chance: Array, occurred: Array, weight: Array, bins: int) -> Calibration:
     """The bins of scikit-learn's `calibration_curve`, which takes no weights."""
     place = np.searchsorted(np.linspace(0, 1, bins + 1)[1:-1], chance)
-    weight = np.ones(len(chance)) if weight is None else weight
     predicted, observed, total = (np.bincount(place, weight * v) for v in (chance, occurred, 1))
     filled = total > 0
     return Calibration(

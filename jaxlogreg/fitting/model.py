@@ -2,12 +2,13 @@
 
 import os
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from jaxlogreg.fitting import saved
 from jaxlogreg.fitting.features import Names
 from jaxlogreg.fitting.inputs import require_same_index
 from jaxlogreg.fitting.logits import decisions, log_probabilities, probabilities
+from jaxlogreg.fitting.metrics import Metrics, metrics_of
 from jaxlogreg.fitting.prediction import logits_for
 from jaxlogreg.fitting.problem import Problem
 from jaxlogreg.fitting.summary import Summary
@@ -16,9 +17,6 @@ from jaxlogreg.maths.arrays import Array
 from jaxlogreg.maths.sums import Params
 from jaxlogreg.objective.objective import Objective
 from jaxlogreg.solvers.driver import History, Outcome, Status
-
-if TYPE_CHECKING:
-    from jaxlogreg.fitting.metrics import Metrics
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -75,10 +73,8 @@ class Model:
         offset: Any = None,
         threshold: float = 0.5,
         bins: int = 10,
-    ) -> "Metrics":
+    ) -> Metrics:
         """Log loss, accuracy, ROC AUC and calibration on labelled rows."""
-        from jaxlogreg.fitting.metrics import metrics_of  # it loads scikit-learn
-
         require_same_index(X=X, y=y, sample_weight=sample_weight)
         logits = self.logits(X, offset=offset)
         return metrics_of(

@@ -15,20 +15,20 @@ from jaxlogreg.solvers.method import Schedule, Settings
 class Options:
     """See `fit`."""
 
-    l2: float
-    l1: float
-    class_weight: Any
-    fit_intercept: bool
-    solver: Any
-    tol: float | None
-    max_iter: int | None
-    learning_rate: float | Schedule | None
-    batch_size: int | None
-    precondition: bool
-    seed: int
-    init: Any
-    callback: Callable[[Iterate], object] | None
-    kernel: bool
+    l2: float = 0.0
+    l1: float = 0.0
+    class_weight: Any = None
+    fit_intercept: bool = True
+    solver: Any = "auto"
+    tol: float | None = None
+    max_iter: int | None = None
+    learning_rate: float | Schedule | None = None
+    batch_size: int | None = None
+    precondition: bool = True
+    seed: int = 0
+    init: Any = None
+    callback: Callable[[Iterate], object] | None = None
+    kernel: bool = True
 
     def __post_init__(self) -> None:
         self.l2, self.l1 = require_number("l2", self.l2), require_number("l1", self.l1)

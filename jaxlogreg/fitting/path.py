@@ -1,19 +1,20 @@
 """`fit_path`: one model for each of several penalties."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from jaxlogreg.fitting.display import aligned, number
-from jaxlogreg.fitting.fit import fit
+from jaxlogreg.fitting.fit import fit_quietly
 from jaxlogreg.fitting.grid import Grid, read_grid
 from jaxlogreg.fitting.inputs import require_same_index
 from jaxlogreg.fitting.logits import labelled, losses_and_residuals
 from jaxlogreg.fitting.model import Model
 from jaxlogreg.fitting.problem import Problem
 from jaxlogreg.fitting.source import read_source
+from jaxlogreg.fitting.warnings import FitWarning, warn
 from jaxlogreg.maths.arrays import Array
 
 
@@ -107,7 +108,7 @@ def fit_path(
     intercept = bool(options.get("fit_intercept", True))
     grid = read_grid(problem, l2, l1, l1_ratio, count, fit_intercept=intercept)
     models, losses = {}, np.empty(len(grid.l2))
-    for j, model in fits_along(problem, grid, options):
+    for j, model in fits_along(problem, grid, options, warn):
         models[j] = model
         if validation is not None:  # at once, so that bad rows are found before the long work
             losses[j] = _held_out_loss(model, *validation)
@@ -117,13 +118,15 @@ def fit_path(
 
 
 def fits_along(
-    problem: Problem, grid: Grid, options: dict[str, Any]
+    problem: Problem, grid: Grid, options: dict[str, Any], warn: Callable[[FitWarning], None] | None
 ) -> Iterator[tuple[int, Model]]:
     """Each penalty's place in the grid and its model, whose costs are those of its own fit."""
     options, meter = dict(options), problem.rows.meter
     for j in grid.strongest_first():
         passes, seconds = meter.passes, meter.seconds
-        model = fit(problem, l2=grid.l2[j], l1=grid.l1[j], **options)
+        model, warning = fit_quietly(problem, l2=grid.l2[j], l1=grid.l1[j], **options)
+        if warning and warn:
+            warn(warning)
         history = model.history._replace(
             passes=model.history.passes - passes, seconds=model.history.seconds - seconds
         )

@@ -9,6 +9,7 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from jaxlogreg.fitting.display import aligned, number, printable
+from jaxlogreg.fitting.filter_lock import FILTER_LOCK
 from jaxlogreg.fitting.weights import WeightKind
 from jaxlogreg.maths.arrays import Array
 from jaxlogreg.maths.sums import Params
@@ -106,8 +107,9 @@ class Summary:
             import pandas as pd
         except ImportError:
             raise ImportError("to_frame needs pandas. Install it, or use to_dict.") from None
-        frame = pd.DataFrame(self.to_dict())
-        return frame.set_index(["class", "term"] if "class" in frame else "term")
+        with FILTER_LOCK:
+            frame = pd.DataFrame(self.to_dict())
+            return frame.set_index(["class", "term"] if "class" in frame else "term")
 
     def __repr__(self) -> str:
         table, tail = self.to_dict(), 50 * (1 - self.level)

@@ -1,7 +1,6 @@
 """`cross_validate`: the penalty that predicts held-out rows best."""
 
-import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import chain
 from math import prod
 from typing import Any, NamedTuple
@@ -14,7 +13,7 @@ from jaxlogreg.fitting.grid import Grid, read_grid
 from jaxlogreg.fitting.inputs import require_integer, require_same_index
 from jaxlogreg.fitting.path import Path, fits_along
 from jaxlogreg.fitting.problem import Problem
-from jaxlogreg.fitting.warnings import ConvergenceWarning, FitWarning
+from jaxlogreg.fitting.warnings import ConvergenceWarning, FitWarning, warn
 from jaxlogreg.maths.arrays import Array
 from jaxlogreg.maths.sums import Params
 from jaxlogreg.objective import budget
@@ -86,6 +85,7 @@ def validate(
     options: dict[str, Any],
     *,
     summed: bool = False,
+    warn: Callable[[FitWarning], None] = warn,
 ) -> tuple[Path, Table]:
     """With `summed`, a penalty stands against the summed loss, so fewer rows feel it more."""
     rows, tables = problem.rows, []
@@ -95,7 +95,7 @@ def validate(
     groups = in_groups(problem, splits, int(np.clip(folds_at_once, 1, _MOST_FOLDS)))
     if (first := next(groups, None)) is None:  # bad folds are best found before the long work
         raise ValueError("There are no folds. A generator of splits can be used only once.")
-    path = Path(tuple(model for _, model in sorted(fits_along(problem, grid, options))))
+    path = Path(tuple(model for _, model in sorted(fits_along(problem, grid, options, warn))))
     rng, intercept = np.random.default_rng(options["seed"]), path[0].fit_intercept
     with own_threads(rows.n * rows.width), np.errstate(all="ignore"):
         objective = curvature_for(rows, l2=1, l1=0, fit_intercept=intercept, rng=rng).objective
@@ -107,13 +107,12 @@ def validate(
     table = Table(*map(np.concatenate, zip(*tables, strict=True)))
     if options["tol"] != 0 and not table.settled.all():
         weakest = path[np.argmin(table.settled.sum(0))]
-        warnings.warn(
+        message = (
             f"{np.count_nonzero(~table.settled)} of the folds' {table.settled.size} fits did not "
             f"reach an optimum, as at l2={weakest.l2:.3g}, l1={weakest.l1:.3g}, so their held-out "
-            "losses are rough. Leave out the weakest penalties, or raise max_iter.",
-            ConvergenceWarning,
-            stacklevel=3,
+            "losses are rough. Leave out the weakest penalties, or raise max_iter."
         )
+        warn(ConvergenceWarning(message))
     return Path(path.models, table.losses.mean(0), table.losses), table
 
 
@@ -189,11 +188,10 @@ class _FoldFits:
     def _alone(self, places: Array) -> None:
         for k, (rows, scale) in enumerate(zip(self._folds.training, self._scales, strict=True)):
             grid = Grid(*(part[places] * scale for part in self._grid))
-            with warnings.catch_warnings(action="ignore", category=FitWarning):
-                for j, model in fits_along(self._problem._replace(rows=rows), grid, self._options):
-                    self._enter(
-                        k, places[j], model.params, model.iterations, model.status == "converged"
-                    )
+            problem = self._problem._replace(rows=rows)
+            for j, model in fits_along(problem, grid, self._options, warn=None):
+                settled = model.status == "converged"
+                self._enter(k, places[j], model.params, model.iterations, settled)
 
     def _enter(self, fold: int, place: int, params: Params, iterations: int, settled: bool) -> None:
         self._table.params[fold, place] = pack(params)

@@ -1,9 +1,15 @@
 """What a fit says when it did not reach the optimum: the cause, and the remedy."""
 
+import os
+import warnings
+from pathlib import Path
+
 from jaxlogreg.fitting.model import Model
 from jaxlogreg.quoting import listed
 from jaxlogreg.solvers.driver import Outcome
 from jaxlogreg.solvers.method import Settings
+
+_PACKAGE = f"{Path(__file__).parents[1]}{os.sep}"
 
 
 class FitWarning(UserWarning):
@@ -16,6 +22,11 @@ class ConvergenceWarning(FitWarning):
 
 class SeparationWarning(FitWarning):
     """There is no optimum, because some coefficients improve the fit without end."""
+
+
+def warn(warning: Warning) -> None:
+    """Emit a warning from the line on which the user called the library."""
+    warnings.warn(warning, stacklevel=2, skip_file_prefixes=(_PACKAGE,))
 
 
 def warning_for(

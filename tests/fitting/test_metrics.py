@@ -15,6 +15,7 @@ MODEL = jl.fit(X, np.where(Y, "yes", "no"))
 @pytest.mark.parametrize("classes", [2, 4])
 def test_the_figures_are_scikit_learns(classes, weight):
     X, y = oracle.make(400, 3, classes=classes)
+    X = X.round()  # so that scores tie
     model, given = jl.fit(X, y), {"sample_weight": weight}
     ours, p = model.evaluate(X, y, **given), model.predict_proba(X).squeeze()
     p = p[:, 1] if classes == 2 else p
