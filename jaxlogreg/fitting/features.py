@@ -11,6 +11,7 @@ import numpy as np
 from scipy.sparse import issparse
 
 from jaxlogreg.data.rows import NotFiniteError
+from jaxlogreg.fitting.tracers import require_concrete
 from jaxlogreg.maths.arrays import Array, convert, csr_view
 from jaxlogreg.maths.tensors import from_tensor
 from jaxlogreg.quoting import listed
@@ -20,6 +21,7 @@ Names = tuple[Any, ...] | None
 
 def read_features(X: Any, wanted: Names = None) -> tuple[Array, Names]:
     """The matrix, and its column names if it has any. A frame is matched to the names `wanted`."""
+    require_concrete("X", X)
     if hasattr(type(X), "collect") or (hasattr(X, "todense") and not issparse(X)):
         raise ValueError(
             f"X is a {type(X).__name__}. Give an array, a SciPy sparse matrix, or a frame that has "

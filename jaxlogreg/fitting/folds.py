@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 from itertools import islice
-from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,8 +9,9 @@ import numpy as np
 from jaxlogreg.data.resident import ResidentRows
 from jaxlogreg.data.rows import Rows, arithmetic_for
 from jaxlogreg.fitting.filter_lock import FILTER_LOCK
-from jaxlogreg.fitting.inputs import require_integer
+from jaxlogreg.fitting.inputs import per_row, require_integer
 from jaxlogreg.fitting.problem import Problem, read_problem
+from jaxlogreg.fitting.tracers import require_concrete
 from jaxlogreg.maths.arrays import Array
 from jaxlogreg.maths.tensors import to_host
 from jaxlogreg.quoting import listed
@@ -65,13 +65,15 @@ def _splits(
 ) -> Iterable[Split]:
     from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold, check_cv
 
+    require_concrete("groups", groups)
     labels, y, groups = np.asarray(_resident(problem).block.y), to_host(y), to_host(groups)
-    if not isinstance(folds, Integral | None):
+    if not (folds is None or hasattr(folds, "__index__") and np.ndim(folds) == 0):
         return check_cv(folds).split(X, y, **({} if groups is None else {"groups": groups}))
     count = 5 if folds is None else require_integer("the number of folds", folds, least=2)
     order = {} if seed is None else {"shuffle": True, "random_state": seed % 2**32}
     if groups is None:
         return StratifiedKFold(count, **order).split(labels, labels)
+    groups = per_row("groups", groups, labels.shape)
     return StratifiedGroupKFold(count, **order).split(labels, labels, groups)
 
 

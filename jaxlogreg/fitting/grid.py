@@ -8,6 +8,7 @@ from jaxlogreg.data.threads import own_threads
 from jaxlogreg.fitting.features import naming
 from jaxlogreg.fitting.inputs import require_integer, require_number
 from jaxlogreg.fitting.problem import Problem
+from jaxlogreg.fitting.tracers import require_concrete
 from jaxlogreg.maths import sums
 from jaxlogreg.maths.arrays import Array, back_project, entrywise, namespace
 from jaxlogreg.maths.sums import Block
@@ -71,6 +72,7 @@ def read_grid(
 
 
 def _listed(name: str, values: Any) -> list[Any]:
+    require_concrete(name, values)
     if values is None or not np.ndim(values):
         return [0.0 if values is None else values]
     if not len(values):

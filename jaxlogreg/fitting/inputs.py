@@ -1,10 +1,13 @@
 """Checks on everything that goes with X: labels, weights, offsets and options."""
 
-from numbers import Integral, Real
+import operator
+from contextlib import suppress
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
+from jaxlogreg.fitting.tracers import require_concrete
 from jaxlogreg.maths.arrays import Array
 from jaxlogreg.maths.tensors import from_tensor
 
@@ -22,6 +25,7 @@ def require_same_index(**tables: Any) -> None:
 
 def per_row(name: str, values: Any, shape: tuple[int, ...], dtype: Any = None) -> Array:
     """`values` as an array of `shape`; a single column counts as a vector."""
+    require_concrete(name, values)
     if np.ma.isMaskedArray(values) and np.ma.is_masked(values):
         raise ValueError(
             f"{name} is masked in row {np.argwhere(values.mask)[0, 0]}. Drop such rows."
@@ -71,6 +75,7 @@ def read_weights(values: Any, n: int) -> Array:
 
 
 def require_number(name: str, value: Any, *, positive: bool = False) -> float:
+    require_concrete(name, value)
     number = value.item() if getattr(value, "shape", None) == () else value
     if not isinstance(number, Real) or not 0 <= float(number) < np.inf or (positive and not number):
         kind = "above 0" if positive else "of 0 or more"
@@ -79,12 +84,16 @@ def require_number(name: str, value: Any, *, positive: bool = False) -> float:
 
 
 def require_integer(name: str, value: Any, *, least: int) -> int:
-    if not isinstance(value, Integral) or int(value) < least:
-        raise ValueError(f"{name} must be a whole number of {least} or more, not {value!r}.")
-    return int(value)
+    """Python's, NumPy's and JAX's integers all count."""
+    require_concrete(name, value)
+    with suppress(TypeError):
+        if (integer := operator.index(value)) >= least:
+            return int(integer)
+    raise ValueError(f"{name} must be a whole number of {least} or more, not {value!r}.")
 
 
 def require_flag(name: str, value: Any) -> bool:
+    require_concrete(name, value)
     if np.ndim(value) or value not in (True, False):
         raise ValueError(f"{name} must be True or False, not {value!r}.")
     return bool(value)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxlogreg.fitting.tracers import require_concrete
 from jaxlogreg.maths.arrays import Array
 from jaxlogreg.quoting import listed
 
@@ -66,6 +67,7 @@ class WithSpares(dict[Any, Any]):
 
 def class_weights(class_weight: Any, classes: Array, totals: Array) -> Array:
     """A weight for each class, given the total weight that each has so far."""
+    require_concrete("class_weight", class_weight)
     if isinstance(class_weight, str) and class_weight == "balanced":
         return totals.sum() / (len(classes) * totals)
     if not isinstance(class_weight, Mapping):

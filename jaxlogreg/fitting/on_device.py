@@ -23,6 +23,8 @@ def read_targets(X: Array, y: Any, weight: Any, offset: Any) -> tuple[Block, Arr
     """The rows, the classes, and their summed weights; or None."""
     y, weight, offset = map(from_tensor, (y, weight, offset))
     given, n = [part for part in (y, weight, offset) if part is not None], X.shape[0]
+    if any(isinstance(part, jax.core.Tracer) for part in given):
+        return None
     if not all(on_accelerator(part) for part in (X, *given)):
         return None
     if not all(part.devices() == X.devices() and part.is_fully_addressable for part in given):

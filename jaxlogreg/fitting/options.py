@@ -6,6 +6,7 @@ from typing import Any
 
 from jaxlogreg.fitting.identity import options_identity
 from jaxlogreg.fitting.inputs import require_flag, require_integer, require_number
+from jaxlogreg.fitting.tracers import require_concrete, require_concrete_closure
 from jaxlogreg.solvers.choice import settings_for
 from jaxlogreg.solvers.driver import Iterate
 from jaxlogreg.solvers.method import Schedule, Settings
@@ -31,6 +32,9 @@ class Options:
     kernel: bool = True
 
     def __post_init__(self) -> None:
+        require_concrete("init", getattr(self.init, "params", self.init))
+        require_concrete_closure("solver", self.solver)
+        require_concrete_closure("learning_rate", self.learning_rate)
         self.l2, self.l1 = require_number("l2", self.l2), require_number("l1", self.l1)
         if not (self.learning_rate is None or callable(self.learning_rate)):
             self.learning_rate = require_number("learning_rate", self.learning_rate, positive=True)

@@ -10,7 +10,8 @@ import numpy as np
 from jaxlogreg.data.threads import own_threads
 from jaxlogreg.fitting.folds import Folds, Split, in_groups, read_in_memory, read_splits
 from jaxlogreg.fitting.grid import Grid, read_grid
-from jaxlogreg.fitting.inputs import require_integer, require_same_index
+from jaxlogreg.fitting.inputs import require_same_index
+from jaxlogreg.fitting.options import Options
 from jaxlogreg.fitting.path import Path, fits_along
 from jaxlogreg.fitting.problem import Problem
 from jaxlogreg.fitting.warnings import ConvergenceWarning, FitWarning, warn
@@ -68,14 +69,17 @@ def cross_validate(
     >>> cross_validate(X, 2 * X[:, 0] > noise, l2=[10, 0.03, 1e-4]).best.l2
     0.03
     """
+    given = Options(
+        fit_intercept=fit_intercept, tol=tol, max_iter=max_iter, seed=seed, kernel=kernel
+    )
     require_same_index(X=X, y=y, groups=groups)
     problem = read_in_memory(
         X, y, sample_weight=sample_weight, offset=offset, class_weight=class_weight, devices=devices
     )
-    splits = read_splits(problem, folds, X, y, groups, require_integer("seed", seed, least=0))
-    grid = read_grid(problem, l2, l1, l1_ratio, count, fit_intercept=fit_intercept)
-    options = {"fit_intercept": fit_intercept, "tol": tol, "max_iter": max_iter, "seed": seed}
-    return validate(problem, grid, splits, options | {"kernel": kernel})[0]
+    splits = read_splits(problem, folds, X, y, groups, given.seed)
+    grid = read_grid(problem, l2, l1, l1_ratio, count, fit_intercept=given.fit_intercept)
+    names = "fit_intercept", "tol", "max_iter", "seed", "kernel"
+    return validate(problem, grid, splits, {name: getattr(given, name) for name in names})[0]
 
 
 def validate(
