@@ -13,10 +13,11 @@ from jaxlogreg.maths import binary
 from jaxlogreg.maths.arrays import Array
 
 _MOST_SHOWN = 10  # classes, for the confusion matrix
+_EDGE_ROUNDING = 1e-10  # so that the weights' scale does not decide the bin of a row on an edge
 
 
 class Calibration(NamedTuple):
-    """Rows in bins of equal width by predicted probability; empty bins are left out."""
+    """Rows in bins of equal weight by predicted probability; empty bins are left out."""
 
     predicted: Array  # the mean probability
     observed: Array  # the share of rows in which the event occurred
@@ -111,8 +112,15 @@ def _roc_auc(positive: Array, score: Array, weight: Array) -> float:
 
 
 def _calibration(chance: Array, occurred: Array, weight: Array, bins: int) -> Calibration:
-    """The bins of scikit-learn's `calibration_curve`, which takes no weights."""
-    place = np.searchsorted(np.linspace(0, 1, bins + 1)[1:-1], chance)
+    """Bins of equal width would put all rows of a rare event into the first.
+
+    Rows of equal probability stay together, in the bin that holds the middle of their weight.
+    """
+    rank = np.unique(chance, return_inverse=True)[1]
+    tied = np.bincount(rank, weight)
+    quantile = (np.cumsum(tied) - tied / 2) / tied.sum()
+    edges = np.arange(1, bins) / bins - _EDGE_ROUNDING
+    place = np.searchsorted(edges, quantile)[rank]
     predicted, observed, total = (np.bincount(place, weight * v) for v in (chance, occurred, 1))
     filled = total > 0
     return Calibration(

@@ -88,7 +88,10 @@ def plot_calibration(metrics: Any, *, ax: Any = None) -> Any:
     """
     named = by_name(metrics, Metrics)
     (ax,) = panels(ax, 1)
-    lines = ax.plot([0, 1], [0, 1], color="0.5", linestyle=":")
+    # The diagonal sets the limits, and from 0 to 1 it would leave a rare event in a corner.
+    shares = np.hstack([each.calibration[:2] for each in named.values()])
+    ends = [shares.min(), shares.max()]
+    lines = ax.plot(ends, ends, color="0.5", linestyle=":")
     for each in named.values():
         predicted, observed, weight = each.calibration
         lines += ax.plot(predicted, observed)

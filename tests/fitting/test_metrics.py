@@ -26,17 +26,26 @@ def test_the_figures_are_scikit_learns(classes, weight):
     assert_array_equal(ours.confusion, metrics.confusion_matrix(y, model.predict(X), **given))
 
 
-def test_calibration_counts_weights_as_repeated_rows():
-    weight = np.arange(400) % 4
-    ours = MODEL.evaluate(X, MODEL.classes[Y], sample_weight=weight, bins=7)
-    p = MODEL.predict_proba(X)[:, 1]
-    observed, predicted = calibration_curve(
-        Y.repeat(weight), p.repeat(weight), n_bins=7, strategy="uniform"
-    )
-    assert_allclose(ours.calibration[:2], [predicted, observed])
-    assert_allclose(
-        ours.calibration_error, ours.calibration.weight @ abs(predicted - observed) / 600
-    )
+def test_calibration_bins_are_quantiles():
+    ours, p = MODEL.evaluate(X, MODEL.classes[Y], bins=8), MODEL.predict_proba(X)[:, 1]
+    observed, predicted = calibration_curve(Y, p, n_bins=8, strategy="quantile")
+    assert_allclose(ours.calibration, [predicted, observed, [50] * 8])
+    assert_allclose(ours.calibration_error, abs(predicted - observed).mean())
+
+
+@pytest.mark.parametrize("scale", [1, 0.1])
+def test_calibration_counts_weights_as_repeated_rows(scale):
+    weight, y = np.arange(400) % 4, MODEL.classes[Y]
+    ours = MODEL.evaluate(X, y, sample_weight=scale * weight, bins=50).calibration
+    repeated = MODEL.evaluate(X.repeat(weight, 0), y.repeat(weight), bins=50).calibration
+    assert_allclose(ours, [*repeated[:2], scale * repeated.weight])
+
+
+def test_rows_of_equal_probability_share_a_bin():
+    X, y = np.c_[np.arange(400) < 20], np.arange(400) % 8 == 0
+    predicted, observed, weight = jl.fit(X, y).evaluate(X, y).calibration
+    assert weight.tolist() == [380, 20]
+    assert_allclose(predicted, observed, atol=1e-3)
 
 
 def test_a_threshold_changes_the_decisions_only():

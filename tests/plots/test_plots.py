@@ -67,6 +67,14 @@ def test_calibration_shows_the_bins():
         jl.plot_calibration(MODEL)
 
 
+def test_calibration_of_a_rare_event_fills_the_axes():
+    weight, ax = np.where(Y, 1, 1_000), Figure().subplots()
+    model = jl.fit(X, Y, sample_weight=weight)
+    jl.plot_calibration(model.evaluate(X, Y, sample_weight=weight), ax=ax)
+    assert len(ax.lines[1].get_xdata()) == 10
+    assert max(*ax.get_xlim(), *ax.get_ylim()) < 0.02
+
+
 def test_the_extra_is_named_if_matplotlib_is_missing(monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib", None)
     with pytest.raises(ImportError, match=r"jaxlogreg\[plot\]"):
