@@ -1,5 +1,7 @@
 """What is known of a data set's parts, chunks or processes, and of the whole that they make."""
 
+from collections.abc import Iterable
+from contextlib import suppress
 from numbers import Real
 from typing import Any, NamedTuple
 from zlib import crc32
@@ -10,7 +12,9 @@ from jaxlogreg.data.layout import Layout
 from jaxlogreg.data.resident import class_totals
 from jaxlogreg.data.rows import Rows
 from jaxlogreg.fitting import labels
-from jaxlogreg.fitting.features import Names
+from jaxlogreg.fitting.class_order import arranged
+from jaxlogreg.fitting.frames import Names
+from jaxlogreg.fitting.inputs import may_be_rounded
 from jaxlogreg.fitting.problem import Problem
 from jaxlogreg.maths.arrays import Array
 from jaxlogreg.maths.sums import Block
@@ -71,15 +75,20 @@ class Census(NamedTuple):
         layout, heaviest = self.layout.followed_by(other.layout), max(self.heaviest, other.heaviest)
         return Census(layout, self.form, classes, totals, heaviest)
 
+    def arranged(self, orders: Iterable[Array]) -> "Census":
+        """With its classes, which were sorted so far, in the order that the parts declared."""
+        classes = arranged(self.classes, orders)
+        return self._replace(classes=classes, totals=self.totals_among(classes))
+
     def places_among(self, classes: Array) -> Array:
-        """The index of each of its classes among more."""
-        if len(self.classes) in (0, len(classes)):
+        """The index of each of its classes among more, or among the same in another order."""
+        if not self._differs_from(classes):
             return np.arange(len(self.classes))
         return labels.encode(self.classes, classes).astype(np.intp)
 
     def renumbered(self, y: Array, classes: Array) -> Array:
         """Indices in its classes as indices among more, in the dtype that `encode` gives."""
-        if 0 < len(self.classes) < len(classes):
+        if self._differs_from(classes):
             y = self.places_among(classes)[y.astype(np.intp)]
         return y.astype(bool if len(classes) <= 2 else np.int32, copy=False)
 
@@ -111,6 +120,9 @@ class Census(NamedTuple):
         has_offset, has_weights = self.form.offsets > 0, self.form.weighted
         return Problem(rows, self.classes, names, has_offset, has_weights, unit, by_class)
 
+    def _differs_from(self, classes: Array) -> bool:
+        return len(self.classes) > 0 and self.classes.tolist() != classes.tolist()
+
     def _weighing(self, class_weight: Any) -> tuple[Array, float]:
         """The class weights; and a unit that brings all weights within float32's range."""
         if class_weight is None:
@@ -121,10 +133,16 @@ class Census(NamedTuple):
 
 def label_keys(classes: Array) -> Array:
     """A uint32 for each label, the same whichever dtype and company it comes in."""
-    texts = (
-        repr(label + 0.0) if isinstance(label, Real) else str(label) for label in classes.tolist()
-    )
+    texts = map(_spelt, classes.tolist())
     return np.array([crc32(text.encode(errors="replace")) for text in texts], np.uint32)
+
+
+def _spelt(label: Any) -> str:
+    """Numbers are spelt as floats, so that 1 and 1.0 agree, unless that would round them."""
+    with suppress(OverflowError):
+        if isinstance(label, Real) and label + 0.0 == label:
+            return repr(label + 0.0)
+    return str(label)
 
 
 def _union(old: Array, new: Array) -> Array:
@@ -135,7 +153,10 @@ def _union(old: Array, new: Array) -> Array:
     kinds = {"f" if each.dtype.kind in "biuf" else each.dtype.kind for each in (old, new)}
     if len(kinds - {"O"}) > 1:  # NumPy would turn numbers into text
         raise ValueError(f"y has labels such as {listed(new[:3])} beside {listed(old[:3])}.")
-    classes = labels.find_classes(np.concatenate([old, new]))
+    both = np.concatenate([old, new])
+    if old.dtype != new.dtype and may_be_rounded(both):
+        both = np.concatenate([old, new], dtype=object)
+    classes = labels.find_classes(both)
     _check_so_far(classes)
     return classes
 

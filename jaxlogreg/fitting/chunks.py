@@ -10,8 +10,10 @@ import numpy as np
 from jaxlogreg.data.compiled import on_accelerator
 from jaxlogreg.fitting import labels
 from jaxlogreg.fitting.census import Form
-from jaxlogreg.fitting.features import Names, naming, read_features
-from jaxlogreg.fitting.inputs import per_row, read_numbers, require_same_index
+from jaxlogreg.fitting.class_order import declared_orders
+from jaxlogreg.fitting.features import naming, read_features
+from jaxlogreg.fitting.frames import Names, column_names
+from jaxlogreg.fitting.inputs import as_array, per_row, read_numbers, require_same_index
 from jaxlogreg.maths.arrays import Array
 from jaxlogreg.maths.sums import Block
 from jaxlogreg.quoting import listed
@@ -26,7 +28,13 @@ class Batches:
     def __init__(self, batches: Callable[[], Iterable[Any]]) -> None:
         self.names: Names = None
         self._batches = batches
+        self._orders: dict[tuple[Any, ...], Array] = {}
         self._form: Form | None = None
+
+    @property
+    def orders(self) -> list[Array]:
+        """Each distinct order of classes that the chunks' labels have declared so far."""
+        return list(self._orders.values())
 
     def read(self, rng: np.random.Generator | None = None) -> Iterator[Block]:
         """One pass, with the user's own labels."""
@@ -65,6 +73,9 @@ class Batches:
             )
         return chunks
 
+    def _note_orders(self, y: Any) -> None:
+        self._orders |= {tuple(order.tolist()): order for order in declared_orders(y)}
+
     def _checked(self, chunk: Any) -> Block:
         if not (isinstance(chunk, tuple | list) and 2 <= len(chunk) <= 4):
             size = f" of length {len(chunk)}" if isinstance(chunk, tuple | list) else ""
@@ -72,11 +83,12 @@ class Batches:
                 "a chunk must be a tuple (X, y), (X, y, weight) or (X, y, weight, offset), not a "
                 f"{type(chunk).__name__}{size}."
             )
-        columns = getattr(chunk[0], "columns", None)
+        columns = column_names(chunk[0])
         if self._form and columns is not None:  # matching by name would drop extra columns
             self._form.require_width(len(columns), "the first chunk")
         block, names = read_block(*chunk, wanted=self.names)
         if len(block.y):
+            self._note_orders(chunk[1])
             if self._form is None:
                 self._form, self.names = Form.of(block), names
             self._form.require_same(Form.of(block), "the first chunk")
@@ -92,7 +104,8 @@ def read_block(
     require_same_index(X=X, y=y, sample_weight=weight, offset=offset)
     X, names = read_features(X, wanted)
     n = X.shape[0]
-    logits = () if offset is None or np.shape(offset)[1:] == (1,) else np.shape(offset)[1:2]
+    offset = None if offset is None else as_array("offset", offset, np.float64)
+    logits = () if offset is None or offset.shape[1:] == (1,) else offset.shape[1:2]
     return Block(
         X,
         per_row("y", y, (n,)),

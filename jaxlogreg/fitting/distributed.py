@@ -1,5 +1,6 @@
 """One fit over the rows of all processes: agreeing on its classes, columns and options."""
 
+from itertools import chain
 from typing import Any
 
 import jax
@@ -11,7 +12,8 @@ from jaxlogreg.data.placement import place
 from jaxlogreg.data.rows import Rows
 from jaxlogreg.fitting.census import Census
 from jaxlogreg.fitting.chunks import Batches, read_block
-from jaxlogreg.fitting.features import Names
+from jaxlogreg.fitting.class_order import declared_orders
+from jaxlogreg.fitting.frames import Names
 from jaxlogreg.fitting.identity import differences
 from jaxlogreg.fitting.problem import Problem
 from jaxlogreg.fitting.streaming import survey_stream
@@ -45,12 +47,13 @@ def read_joint(
     """`data` is this process's stream, or its X, y, weights and offsets."""
     if isinstance(data, Batches):
         surveyed = survey_stream(data, devices)
-        own, names = surveyed.census, data.names
+        own, names, orders = surveyed.census, data.names, data.orders
     else:
-        block, names = read_block(*data)
+        (block, names), orders = read_block(*data), declared_orders(data[1])
         own, y = Census.of(block) if len(block.y) else (None, None)
     census, names = _of_all(own, names)
     census.check()
+    census = census.arranged(chain.from_iterable(processes.gather("orders", orders)))
     factors, classes = census.factors(class_weight), census.classes
     local: Rows | None = None
     if own and len(own.classes) and isinstance(data, Batches):

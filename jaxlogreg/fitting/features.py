@@ -1,6 +1,5 @@
 """The user's X as a matrix, without a copy wherever that can be done."""
 
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -11,12 +10,11 @@ import numpy as np
 from scipy.sparse import issparse
 
 from jaxlogreg.data.rows import NotFiniteError
+from jaxlogreg.fitting.frames import Names, as_matrix, match_columns
+from jaxlogreg.fitting.inputs import with_mask
 from jaxlogreg.fitting.tracers import require_concrete
 from jaxlogreg.maths.arrays import Array, convert, csr_view
 from jaxlogreg.maths.tensors import from_tensor
-from jaxlogreg.quoting import listed
-
-Names = tuple[Any, ...] | None
 
 
 def read_features(X: Any, wanted: Names = None) -> tuple[Array, Names]:
@@ -27,20 +25,9 @@ def read_features(X: Any, wanted: Names = None) -> tuple[Array, Names]:
             f"X is a {type(X).__name__}. Give an array, a SciPy sparse matrix, or a frame that has "
             "been collected."
         )
-    X, names = from_tensor(X), None
-    is_arrow = hasattr(X, "column_names") and hasattr(X, "schema")
-    if is_arrow or (hasattr(X, "columns") and hasattr(X, "dtypes")):
-        names = tuple(X.column_names if is_arrow else X.columns)
-        if repeated := [name for name, count in Counter(names).items() if count > 1]:
-            raise ValueError(f"X has several columns named {listed(repeated)}; rename them.")
-        if wanted is not None and names != wanted:
-            if missing := [name for name in wanted if name not in set(names)]:
-                raise ValueError(
-                    f"X lacks columns that the model was fitted on: {listed(missing)}."
-                )
-            X, names = X.select(list(wanted)) if is_arrow else X[list(wanted)], wanted
-        X = np.asarray(X) if is_arrow else _from_frame(X, names)
-    elif issparse(X):
+    X, names = match_columns(from_tensor(X), wanted)
+    X = with_mask(X) if names is None else as_matrix(X, names)
+    if issparse(X):
         X = _from_sparse(X) if all(X.shape) else X.toarray()
     elif np.ma.isMaskedArray(X) and np.ma.is_masked(X):
         X = np.ma.filled(X.astype(float), np.nan)
@@ -74,28 +61,6 @@ def _from_sparse(X: Any) -> Array:
     X = X.tocsr()
     columns, starts = X.indices[: X.nnz], X.indptr.astype(X.indices.dtype, copy=False)
     return csr_view(X.data[: X.nnz], columns, starts, X.shape[1])
-
-
-def _from_frame(frame: Any, names: tuple[Any, ...]) -> Array:
-    kinds = set(frame.dtypes)
-    if not hasattr(frame, "iloc"):  # polars
-        numeric = {kind: kind.is_numeric() or str(kind) == "Boolean" for kind in kinds}
-    else:
-        numeric = {kind: kind.kind in "biuf" or str(kind) == "object" for kind in kinds}
-    for name, kind in zip(names, frame.dtypes, strict=True):
-        if not numeric[kind]:
-            raise ValueError(
-                f"Column {name!r} of X holds {kind}, not numbers. Encode it first, for example "
-                "with pandas.get_dummies."
-            )
-    plain = all(isinstance(kind, np.dtype) for kind in kinds)
-    if not hasattr(frame, "iloc") or (plain and len(kinds) == 1):
-        return frame.to_numpy()
-    if np.dtype(object) in kinds:
-        return frame.to_numpy(object, na_value=np.nan)
-    return frame.to_numpy(
-        np.result_type(np.float32, *kinds) if plain else np.float64, na_value=np.nan
-    )
 
 
 def _numeric(X: Array, names: Names) -> Array:

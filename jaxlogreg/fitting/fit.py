@@ -65,7 +65,8 @@ def fit(
         X: an array, memory map, list, data frame or SciPy sparse matrix. It is never written to.
             Or else, without y, a function that returns a fresh iterator of chunks
             (X, y[, weight[, offset]]), the same rows each time.
-        y: labels of any kind. Of two classes, the greater is the positive one.
+        y: labels of any kind but fractions. The classes are sorted, or in the order of an ordered
+            categorical; of two, the last is the positive one.
         l2, l1: the penalties, in the units of X's columns. The intercept is never penalised.
         sample_weight: a weight of 0 or more for each row.
         class_weight: "balanced", or a dict from label to weight.
@@ -206,7 +207,8 @@ def _warm_start(init: Any, problem: Problem, objective: Objective) -> Array:
             )
         coef, old, new = init.coef, init.feature_names, problem.names
         if old and new and set(old) == set(new):
-            coef = coef[..., [old.index(name) for name in new]]
+            place = {name: j for j, name in enumerate(old)}
+            coef = coef[..., [place[name] for name in new]]
         init = Params(coef, init.intercept)
     if not (isinstance(init, tuple) and len(init) == 2):
         raise ValueError(

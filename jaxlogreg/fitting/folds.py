@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxlogreg.data.resident import ResidentRows
 from jaxlogreg.data.rows import Rows, arithmetic_for
+from jaxlogreg.fitting.class_order import mention_order
 from jaxlogreg.fitting.filter_lock import FILTER_LOCK
 from jaxlogreg.fitting.inputs import per_row, require_integer
 from jaxlogreg.fitting.problem import Problem, read_problem
@@ -36,7 +37,11 @@ def read_in_memory(
             "Cross-validation needs X as an array or a frame. For batches, hold some rows out and "
             "use fit_path(batches, validation=(X, y))."
         )
-    return read_problem(X, y, sample_weight, offset, class_weight, compiled=False, devices=devices)
+    problem = read_problem(
+        X, y, sample_weight, offset, class_weight, compiled=False, devices=devices
+    )
+    mention_order(problem.classes)
+    return problem
 
 
 def read_splits(
@@ -67,7 +72,8 @@ def _splits(
 
     require_concrete("groups", groups)
     labels, y, groups = np.asarray(_resident(problem).block.y), to_host(y), to_host(groups)
-    if not (folds is None or hasattr(folds, "__index__") and np.ndim(folds) == 0):
+    is_count = hasattr(folds, "__index__") and np.ndim(folds) == 0
+    if not (folds is None or is_count):
         return check_cv(folds).split(X, y, **({} if groups is None else {"groups": groups}))
     count = 5 if folds is None else require_integer("the number of folds", folds, least=2)
     order = {} if seed is None else {"shuffle": True, "random_state": seed % 2**32}

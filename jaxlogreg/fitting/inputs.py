@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxlogreg.fitting.frames import to_numpy
 from jaxlogreg.fitting.tracers import require_concrete
 from jaxlogreg.maths.arrays import Array
 from jaxlogreg.maths.tensors import from_tensor
@@ -23,27 +24,46 @@ def require_same_index(**tables: Any) -> None:
             )
 
 
-def per_row(name: str, values: Any, shape: tuple[int, ...], dtype: Any = None) -> Array:
-    """`values` as an array of `shape`; a single column counts as a vector."""
+def with_mask(values: Any) -> Any:
+    """A list of masked rows or entries as one masked array: NumPy would drop their masks."""
+    kinds = set(map(type, values)) if isinstance(values, list | tuple) else ()
+    if any(issubclass(kind, np.ma.MaskedArray) for kind in kinds):
+        return np.ma.stack(values)
+    return values
+
+
+def as_array(name: str, values: Any, dtype: Any = None) -> Array:
+    """`values` as a NumPy array. Without a dtype they are labels, and none changes its value."""
     require_concrete(name, values)
-    if np.ma.isMaskedArray(values) and np.ma.is_masked(values):
-        raise ValueError(
-            f"{name} is masked in row {np.argwhere(values.mask)[0, 0]}. Drop such rows."
-        )
+    if np.ma.isMaskedArray(values := with_mask(values)) and np.ma.is_masked(values):
+        row = np.argwhere(np.atleast_1d(values.mask))[0, 0]
+        raise ValueError(f"{name} is masked in row {row}. Drop such rows.")
     try:
-        array = np.asarray(from_tensor(values), dtype)
+        array = to_numpy(from_tensor(values), dtype)
     except (TypeError, ValueError) as error:
         raise ValueError(
             f"{name} cannot be read as an array of {'numbers' if dtype else 'labels'}: {error}"
         ) from None
     if array.dtype.kind == "V" and array.dtype.name == "bfloat16":
         array = array.astype(np.float32)
-    if array.dtype.kind == "U" and isinstance(values, list | tuple):
-        array = (
-            array
-            if all(isinstance(value, str) for value in np.array(values, object).flat)
-            else np.array(values, object)
-        )
+    if dtype is None and isinstance(values, list | tuple):
+        # To give a list one dtype, NumPy turns numbers into text, and rounds huge integers.
+        if array.dtype.kind == "U":
+            objects = np.array(values, object)
+            return array if all(isinstance(value, str) for value in objects.flat) else objects
+        if may_be_rounded(array):
+            return np.array(values, object)
+    return array
+
+
+def may_be_rounded(array: Array) -> bool:
+    """Whether it holds floats so large that several integers share one."""
+    return array.dtype.kind == "f" and 2**53 <= float(np.abs(array).max(initial=0)) < np.inf
+
+
+def per_row(name: str, values: Any, shape: tuple[int, ...], dtype: Any = None) -> Array:
+    """`values` as an array of `shape`; a single column counts as a vector."""
+    array = as_array(name, values, dtype)
     if array.shape not in (shape, (*shape, 1)):
         raise ValueError(
             f"X has {shape[0]} rows, so {name} must have shape {shape}, not {array.shape}."

@@ -1,6 +1,9 @@
 """The user's labels as class indices."""
 
 from collections.abc import Mapping
+from decimal import Decimal
+from math import floor, inf
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -39,11 +42,10 @@ def check_classes(classes: Array) -> None:
         raise ValueError(
             f"y has only one class, {listed(classes)}, among the rows with weight; a fit needs two."
         )
-    fractions = [label for label in classes.tolist() if isinstance(label, float) and label % 1]
-    if len(classes) > 2 and fractions:
+    if fractions := [label for label in classes.tolist() if _is_fraction(label)]:
         raise ValueError(
-            f"y looks continuous: it has {len(classes)} values, such as {listed(fractions[:3])}. "
-            "Logistic regression needs class labels."
+            f"y looks continuous: it holds fractions, such as {listed(fractions[:3])}, which are "
+            "not class labels. If they do name classes, turn them into text or whole numbers."
         )
     if len(classes) > MAX_CLASSES:
         raise ValueError(
@@ -53,12 +55,15 @@ def check_classes(classes: Array) -> None:
 
 def encode(y: Array, classes: Array) -> Array:
     """Each label's index in `classes`; any index for a label that is not there."""
+    if classes.dtype.kind == "O" and y.dtype.kind in "iuf":
+        y = y.astype(object)  # Python compares huge integers with floats exactly
     if len(classes) == 2:
         return y == classes[1]
     if y.dtype.kind == "O":
         index = {label: k for k, label in enumerate(classes)}
         return np.fromiter((index.get(label, 0) for label in y), np.int32, len(y))
-    return np.minimum(np.searchsorted(classes, y), len(classes) - 1).astype(np.int32)
+    order = np.argsort(classes).astype(np.int32)
+    return order.take(np.searchsorted(classes[order], y), mode="clip")
 
 
 class WithSpares(dict[Any, Any]):
@@ -76,7 +81,8 @@ def class_weights(class_weight: Any, classes: Array, totals: Array) -> Array:
         )
     labels = classes.tolist()
     excused = isinstance(class_weight, WithSpares) and all(k in class_weight for k in labels)
-    if not excused and (unknown := [label for label in class_weight if label not in labels]):
+    known = set(labels)
+    if not excused and (unknown := [label for label in class_weight if label not in known]):
         raise ValueError(
             f"class_weight names {listed(unknown)}, but y's classes are {listed(labels)}."
         )
@@ -90,6 +96,10 @@ def _only(y: Array, low: Any, high: Any) -> bool:
     if y.dtype.kind != "f" and int(high) - int(low) <= 1:
         return True
     return bool(np.count_nonzero(y == low) + np.count_nonzero(y == high) >= len(y))
+
+
+def _is_fraction(label: Any) -> bool:
+    return isinstance(label, Real | Decimal) and (abs(label) == inf or label != floor(label))
 
 
 def _is_missing(label: Any) -> bool:

@@ -37,9 +37,10 @@ class Slices(Batches):
     def __init__(self, X: Array, y: Any = None, weight: Any = None, offset: Any = None) -> None:
         super().__init__(self._in_order)
         require_same_index(y=y, sample_weight=weight, offset=offset)
+        self._note_orders(y)
         n = len(X)
         self._arrays = [
-            np.asarray(X),
+            X if np.ma.isMaskedArray(X) else np.asarray(X),
             per_row("y", y, (n,)) if y is not None else None,
             per_row("sample_weight", weight, (n,)) if weight is not None else None,
             per_row("offset", offset, (n, *np.shape(offset)[1:2])) if offset is not None else None,

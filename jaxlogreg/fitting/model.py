@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from jaxlogreg.fitting import saved
-from jaxlogreg.fitting.features import Names
+from jaxlogreg.fitting.frames import Names
 from jaxlogreg.fitting.inputs import require_same_index
 from jaxlogreg.fitting.logits import decisions, log_probabilities, probabilities
 from jaxlogreg.fitting.metrics import Metrics, metrics_of

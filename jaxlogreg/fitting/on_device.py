@@ -38,14 +38,14 @@ def read_targets(X: Array, y: Any, weight: Any, offset: Any) -> tuple[Block, Arr
     block, facts = compute(_survey, y, weight, offset)
     ends, totals, sound, two, whole = fetch(facts)
     classes = np.asarray(ends)
-    if not (sound and ends[0] < ends[1]):
+    if not (sound and whole and ends[0] < ends[1]):
         return None
     if not two:
         count = int(ends[1]) - int(ends[0]) + 1
-        if not (whole and count <= _MOST_CLASSES):
+        if count > _MOST_CLASSES:
             return None
         block = block._replace(y=compute(_counted_from, y, classes[0]))
-        classes = (int(ends[0]) + np.arange(count)).astype(y.dtype)
+        classes = np.array(range(int(ends[0]), int(ends[1]) + 1), y.dtype)
         totals = class_totals(block, count)
     if not totals.all() or (
         offset is not None and offset.shape != (n, len(classes))[: 2 - int(two)]

@@ -7,7 +7,9 @@ from jaxlogreg.data.placement import place
 from jaxlogreg.data.resident import class_totals, of_class
 from jaxlogreg.data.rows import Rows
 from jaxlogreg.fitting import labels
-from jaxlogreg.fitting.features import Names, read_features
+from jaxlogreg.fitting.class_order import arranged, declared_orders
+from jaxlogreg.fitting.features import read_features
+from jaxlogreg.fitting.frames import Names
 from jaxlogreg.fitting.idle_card import mention_idle_card
 from jaxlogreg.fitting.inputs import per_row, read_numbers, read_weights, require_same_index
 from jaxlogreg.fitting.on_device import read_targets
@@ -34,15 +36,18 @@ def read_problem(
     *,
     compiled: bool,
     devices: Any,
+    order: Array = None,
 ) -> Problem:
     """Check everything but X's entries, which the first pass checks for free."""
     require_same_index(X=X, y=y, sample_weight=sample_weight, offset=offset)
     X, names = read_features(X)
     if not X.shape[0]:
         raise ValueError("X has no rows.")
-    block, classes, totals = read_targets(X, y, sample_weight, offset) or _read_on_host(
-        X, y, sample_weight, offset
-    )
+    orders = declared_orders(y) if order is None else [order]
+    targets = read_targets(X, y, sample_weight, offset)
+    if targets is None or arranged(targets[1], orders) is not targets[1]:
+        targets = _read_on_host(X, y, sample_weight, offset, orders)
+    block, classes, totals = targets
     by_class, unit = None, 1.0
     if class_weight is not None:
         by_class = labels.class_weights(class_weight, classes, totals)
@@ -58,12 +63,15 @@ def read_problem(
     return Problem(rows, classes, names, has_offset, has_weights, unit, by_class)
 
 
-def _read_on_host(X: Array, y: Any, weight: Any, offset: Any) -> tuple[Block, Array, Array]:
+def _read_on_host(
+    X: Array, y: Any, weight: Any, offset: Any, orders: list[Array]
+) -> tuple[Block, Array, Array]:
     n = X.shape[0]
     y = per_row("y", y, (n,))
     weight = read_weights(weight, n)
     classes = labels.find_classes(y, weight)
     labels.check_classes(classes)
+    classes = arranged(classes, orders)
     offset = read_numbers("offset", offset, (n,) if len(classes) == 2 else (n, len(classes)))
     block = Block(X, labels.encode(y, classes), weight, offset)
     return block, classes, class_totals(block, len(classes))

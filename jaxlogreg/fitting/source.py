@@ -4,10 +4,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from jaxlogreg.fitting.chunks import Batches
+from jaxlogreg.fitting.class_order import mention_order
 from jaxlogreg.fitting.distributed import read_joint
 from jaxlogreg.fitting.mapped import Slices, is_large_map
 from jaxlogreg.fitting.problem import Problem, read_problem
 from jaxlogreg.fitting.streaming import read_stream
+from jaxlogreg.maths.arrays import Array
 
 
 def read_source(
@@ -20,22 +22,35 @@ def read_source(
     compiled: bool = False,
     devices: Any = None,
     distributed: bool = False,
+    order: Array = None,
 ) -> Problem:
     """X is an array or a frame, a memory map, or a function that returns an iterator of chunks.
 
     With `distributed` the rows are `JointRows`, and the call belongs inside `processes.together`.
+    Otherwise `order` can give the order of the classes, whatever y declares.
     """
     if isinstance(X, Problem):  # read already, for several fits
         return X
     batches = _as_stream(X, y, sample_weight, offset)
     if distributed:
         data = batches or (X, y, sample_weight, offset)
-        return read_joint(data, class_weight, compiled=compiled, devices=devices)
-    if batches:
-        return read_stream(batches, class_weight, devices)
-    return read_problem(
-        X, y, sample_weight, offset, class_weight, compiled=compiled, devices=devices
-    )
+        problem = read_joint(data, class_weight, compiled=compiled, devices=devices)
+    elif batches:
+        problem = read_stream(batches, class_weight, devices, order)
+    else:
+        problem = read_problem(
+            X,
+            y,
+            sample_weight,
+            offset,
+            class_weight,
+            compiled=compiled,
+            devices=devices,
+            order=order,
+        )
+    if order is None:
+        mention_order(problem.classes)
+    return problem
 
 
 def _as_stream(X: Any, y: Any, sample_weight: Any, offset: Any) -> Batches | None:

@@ -44,11 +44,12 @@ class Surveyed(NamedTuple):
         )
 
 
-def read_stream(batches: Batches, class_weight: Any, devices: Any) -> Problem:
+def read_stream(batches: Batches, class_weight: Any, devices: Any, order: Array = None) -> Problem:
     surveyed = survey_stream(batches, devices)
     if (census := surveyed.census) is None:
         raise ValueError("batches() gave no rows. It must return a fresh iterator each time.")
     census.check()
+    census = census.arranged(batches.orders if order is None else [order])
     rows = surveyed.rows(census.classes, census.factors(class_weight))
     return census.problem(rows, batches.names, class_weight)
 

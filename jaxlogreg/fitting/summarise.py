@@ -8,7 +8,8 @@ import numpy as np
 
 from jaxlogreg.data.threads import own_threads
 from jaxlogreg.fitting.chunks import Batches
-from jaxlogreg.fitting.features import Names, naming, read_features
+from jaxlogreg.fitting.features import naming
+from jaxlogreg.fitting.frames import Names, match_columns
 from jaxlogreg.fitting.inference import Estimate, estimate
 from jaxlogreg.fitting.inputs import read_numbers, require_flag, require_number
 from jaxlogreg.fitting.model import Model
@@ -133,6 +134,7 @@ def _read_again(model: Model, X: Any, y: Any, sample_weight: Any, offset: Any) -
         y,
         sample_weight=sample_weight,
         offset=offset,
+        order=model.classes,
         class_weight=None
         if weights is None
         else dict(zip(model.classes.tolist(), weights, strict=True)),
@@ -167,10 +169,7 @@ def _matched(X: Any, names: Names) -> Any:
             else batch
             for batch in X()
         )
-    if names is None or not hasattr(X, "head") or tuple(getattr(X, "columns", names)) == names:
-        return X
-    read_features(X.head(1), names)  # it names any that are missing
-    return X[list(names)]
+    return match_columns(X, names)[0]
 
 
 def _require_same_loss(model: Model, point: Point) -> None:

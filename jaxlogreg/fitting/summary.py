@@ -88,7 +88,10 @@ class Summary:
     def to_dict(self) -> dict[str, list[Any]]:
         """The table's columns, as lists. With K classes the first is "class"."""
         order = [-1] * self.fit_intercept + list(range(len(self.names)))
-        terms, rivals = [(*self.names, _INTERCEPT)[j] for j in order], self.classes[1:].tolist()
+        terms, rivals = (
+            [_INTERCEPT] * self.fit_intercept + list(self.names),
+            self.classes[1:].tolist(),
+        )
         figures = {
             name: pack(getattr(self, name))
             for name in ("coef", "std_err", "z", "p_value", "lower", "upper", "odds_ratio")

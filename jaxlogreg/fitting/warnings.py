@@ -3,11 +3,14 @@
 import os
 import warnings
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from jaxlogreg.fitting.model import Model
 from jaxlogreg.quoting import listed
 from jaxlogreg.solvers.driver import Outcome
 from jaxlogreg.solvers.method import Settings
+
+if TYPE_CHECKING:
+    from jaxlogreg.fitting.model import Model
 
 _PACKAGE = f"{Path(__file__).parents[1]}{os.sep}"
 
@@ -30,7 +33,7 @@ def warn(warning: Warning) -> None:
 
 
 def warning_for(
-    model: Model, outcome: Outcome, settings: Settings, *, first_order: bool
+    model: "Model", outcome: Outcome, settings: Settings, *, first_order: bool
 ) -> FitWarning | None:
     if outcome.separation:
         columns = (

@@ -136,6 +136,8 @@ def cases(rank, folder):
         )
     for name, make in PROBLEMS.items():
         yield name, lambda make=make: fit_share(rank, *make())
+    levels = pd.Categorical.from_codes(Y.astype(int), ["low", "high"], ordered=True)
+    yield "ordered", lambda: fit_share(rank, X, levels, {})
     yield "no rows", lambda: fit_share(rank, X, Y, {}, shares=(0, 0, 0.5, 1))
     yield (
         "mixed storage",

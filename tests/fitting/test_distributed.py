@@ -79,6 +79,13 @@ def test_a_process_may_use_an_accelerator(job):
     assert oracle.gap(shared(next(job("accelerator"))), data, y, **options) <= 1e-7
 
 
+def test_all_keep_the_order_of_an_ordered_categorical(job):
+    models, warned = job("ordered")
+    assert oracle.gap(shared(models), X, Y) <= 1e-7
+    assert all(model.classes.tolist() == ["low", "high"] for model in models)
+    assert all("'high' is the positive class" in messages[0] for messages in warned)
+
+
 def test_all_are_warned_of_separation(job):
     models, warned = job("separated")
     assert shared(models).status == "separated"

@@ -3,6 +3,7 @@ import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import jaxlogreg as jl
@@ -29,10 +30,15 @@ def test_a_warning_points_to_the_callers_line(function):
 
 
 def test_no_call_swaps_the_filters_while_another_thread_could(monkeypatch):
+    frame = pd.DataFrame(X, columns=[*"abc"]).astype({"a": "Float64", "b": pd.SparseDtype("f8", 0)})
+    column, reordered = frame["a"], frame.iloc[:, ::-1]
+    labels = pd.DataFrame(pd.Categorical(Y, ordered=True))
+
     def work():
         model = jl.fit(X, Y, offset=X[:, 0], solver="gd", tol=0, max_iter=1)
         model.summary(X, Y, offset=X[:, 0]).to_frame()
         model.evaluate(X, Y, offset=X[:, 0])
+        jl.fit(frame, labels, offset=column).predict(reordered, offset=column)
         jl.cross_validate(X, Y, l2=[0, 1], folds=2, groups=np.arange(100) % 10)
 
     def is_free():
