@@ -2,15 +2,17 @@
 
 from collections.abc import Iterable, Iterator
 from itertools import islice
-from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxlogreg.data.resident import ResidentRows
 from jaxlogreg.data.rows import Rows, arithmetic_for
-from jaxlogreg.fitting.inputs import require_integer
+from jaxlogreg.fitting.class_order import mention_order
+from jaxlogreg.fitting.filter_lock import FILTER_LOCK
+from jaxlogreg.fitting.inputs import per_row, require_integer
 from jaxlogreg.fitting.problem import Problem, read_problem
+from jaxlogreg.fitting.tracers import require_concrete
 from jaxlogreg.maths.arrays import Array
 from jaxlogreg.maths.tensors import to_host
 from jaxlogreg.quoting import listed
@@ -35,7 +37,11 @@ def read_in_memory(
             "Cross-validation needs X as an array or a frame. For batches, hold some rows out and "
             "use fit_path(batches, validation=(X, y))."
         )
-    return read_problem(X, y, sample_weight, offset, class_weight, compiled=False, devices=devices)
+    problem = read_problem(
+        X, y, sample_weight, offset, class_weight, compiled=False, devices=devices
+    )
+    mention_order(problem.classes)
+    return problem
 
 
 def read_splits(
@@ -45,15 +51,35 @@ def read_splits(
 
     A count of folds is shuffled if there is a `seed`.
     """
+    with FILTER_LOCK:
+        return _under_lock(iter(_splits(problem, folds, X, y, groups, seed)))
+
+
+def _under_lock(splits: Iterator[Split]) -> Iterator[Split]:
+    """A splitter does its work only when it is asked for the next split."""
+    while True:
+        with FILTER_LOCK:
+            split = next(splits, None)
+        if split is None:
+            return
+        yield split
+
+
+def _splits(
+    problem: Problem, folds: Any, X: Any, y: Any, groups: Any, seed: int | None
+) -> Iterable[Split]:
     from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold, check_cv
 
+    require_concrete("groups", groups)
     labels, y, groups = np.asarray(_resident(problem).block.y), to_host(y), to_host(groups)
-    if not isinstance(folds, Integral | None):
+    is_count = hasattr(folds, "__index__") and np.ndim(folds) == 0
+    if not (folds is None or is_count):
         return check_cv(folds).split(X, y, **({} if groups is None else {"groups": groups}))
     count = 5 if folds is None else require_integer("the number of folds", folds, least=2)
     order = {} if seed is None else {"shuffle": True, "random_state": seed % 2**32}
     if groups is None:
         return StratifiedKFold(count, **order).split(labels, labels)
+    groups = per_row("groups", groups, labels.shape)
     return StratifiedGroupKFold(count, **order).split(labels, labels, groups)
 
 

@@ -1,14 +1,12 @@
 """The maximum of the likelihood, and its covariance, from a model that is near it."""
 
-import warnings
 from typing import NamedTuple
 
 import numpy as np
 
-from jaxlogreg.fitting.fit import fit
+from jaxlogreg.fitting.fit import fit_quietly
 from jaxlogreg.fitting.model import Model
 from jaxlogreg.fitting.problem import Problem
-from jaxlogreg.fitting.warnings import FitWarning
 from jaxlogreg.maths.arrays import Array
 from jaxlogreg.objective import fleeing
 from jaxlogreg.objective.factor import Factor, factor_at
@@ -49,9 +47,12 @@ class _Newton(NamedTuple):
 
 
 def estimate(
-    model: Model, problem: Problem, objective: Exact, point: Point, *, robust: bool
+    model: Model, problem: Problem, objective: Exact, point: Point, *, robust: bool, sampling: bool
 ) -> Estimate:
-    """Take the exact Newton step from `point`, the model's; solve further first if that is long."""
+    """Take the exact Newton step from `point`, the model's; solve further first if that is long.
+
+    With `sampling`, each row is one observation whatever its weight, and `robust` must be True.
+    """
     newton = None
     if model.status != "separated" and model.gap <= _WORTH_A_TRY:
         newton = _newton(objective, point)
@@ -76,8 +77,13 @@ def estimate(
         spread = roots = objective.as_terms(factor.basis)
         if robust and len(roots):
             at = theta if near else point.theta
-            spread = objective.score_covariance(at, factor.basis, model.class_weights) @ roots
-        covariance = roots.T @ spread / model.class_totals.sum()
+            scores = objective.score_covariance(
+                at, factor.basis, model.class_weights, sampling=sampling
+            )
+            spread = scores @ roots
+        # Sampling weights have no scale, so they stay in the units in which they were squared.
+        total = objective.total_weight if sampling else model.class_totals.sum()
+        covariance = roots.T @ spread / total
     terms = objective.as_terms(theta[None])[0]
     return Estimate(terms, point.value - near * decrease, covariance, collinear, separating, rank)
 
@@ -101,5 +107,4 @@ def _marks(objective: Exact, newton: _Newton, gap: float) -> tuple[Array, Array,
 
 def _solved_further(model: Model, problem: Problem, loss: float) -> Model:
     tol = np.clip(_AIM / (problem.rows.n * max(loss, _AIM)), _LEAST_TOL, 1e-9)
-    with warnings.catch_warnings(action="ignore", category=FitWarning):
-        return fit(problem, fit_intercept=model.fit_intercept, init=model, tol=tol)
+    return fit_quietly(problem, fit_intercept=model.fit_intercept, init=model, tol=tol)[0]

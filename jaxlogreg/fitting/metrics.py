@@ -5,7 +5,6 @@ from math import nan
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.metrics import roc_auc_score
 
 from jaxlogreg.fitting.display import aligned, number, printable
 from jaxlogreg.fitting.inputs import require_integer
@@ -14,10 +13,11 @@ from jaxlogreg.maths import binary
 from jaxlogreg.maths.arrays import Array
 
 _MOST_SHOWN = 10  # classes, for the confusion matrix
+_EDGE_ROUNDING = 1e-10  # so that the weights' scale does not decide the bin of a row on an edge
 
 
 class Calibration(NamedTuple):
-    """Rows in bins of equal width by predicted probability; empty bins are left out."""
+    """Rows in bins of equal weight by predicted probability; empty bins are left out."""
 
     predicted: Array  # the mean probability
     observed: Array  # the share of rows in which the event occurred
@@ -79,6 +79,7 @@ def metrics_of(
         logits, index, weight = (part[weight > 0] for part in (logits, index, weight))
     decided = decisions(logits, threshold)
     confusion = np.bincount(index * count + decided, weight, count**2).reshape(count, count)
+    weight = np.ones(len(index)) if weight is None else weight
     losses, residuals = losses_and_residuals(logits, index)
     if count == 2:
         chance, occurred = binary.probabilities(logits)[1], index
@@ -93,7 +94,7 @@ def metrics_of(
         threshold=threshold,
         log_loss=float(np.average(losses, weights=weight)),
         accuracy=float(confusion.trace() / confusion.sum()),
-        roc_auc=float(np.mean([roc_auc_score(*pair, sample_weight=weight) for pair in ranked]))
+        roc_auc=float(np.mean([_roc_auc(*pair, weight) for pair in ranked]))
         if np.ptp(index)
         else nan,
         brier=float(np.average(squares, weights=weight)),
@@ -102,10 +103,24 @@ def metrics_of(
     )
 
 
+def _roc_auc(positive: Array, score: Array, weight: Array) -> float:
+    """The chance that a positive row outscores a negative one; a tie counts half."""
+    rank = np.unique(score, return_inverse=True)[1]
+    positives, negatives = (np.bincount(rank, weight * (positive == side)) for side in (1, 0))
+    positives, negatives = positives / positives.sum(), negatives / negatives.sum()
+    return min(float(positives @ (np.cumsum(negatives) - negatives / 2)), 1.0)
+
+
 def _calibration(chance: Array, occurred: Array, weight: Array, bins: int) -> Calibration:
-    """The bins of scikit-learn's `calibration_curve`, which takes no weights."""
-    place = np.searchsorted(np.linspace(0, 1, bins + 1)[1:-1], chance)
-    weight = np.ones(len(chance)) if weight is None else weight
+    """Bins of equal width would put all rows of a rare event into the first.
+
+    Rows of equal probability stay together, in the bin that holds the middle of their weight.
+    """
+    rank = np.unique(chance, return_inverse=True)[1]
+    tied = np.bincount(rank, weight)
+    quantile = (np.cumsum(tied) - tied / 2) / tied.sum()
+    edges = np.arange(1, bins) / bins - _EDGE_ROUNDING
+    place = np.searchsorted(edges, quantile)[rank]
     predicted, observed, total = (np.bincount(place, weight * v) for v in (chance, occurred, 1))
     filled = total > 0
     return Calibration(

@@ -2,22 +2,21 @@
 
 import os
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from jaxlogreg.fitting import saved
-from jaxlogreg.fitting.features import Names
+from jaxlogreg.fitting.frames import Names
 from jaxlogreg.fitting.inputs import require_same_index
 from jaxlogreg.fitting.logits import decisions, log_probabilities, probabilities
+from jaxlogreg.fitting.metrics import Metrics, metrics_of
 from jaxlogreg.fitting.prediction import logits_for
 from jaxlogreg.fitting.problem import Problem
 from jaxlogreg.fitting.summary import Summary
+from jaxlogreg.fitting.weights import WeightKind
 from jaxlogreg.maths.arrays import Array
 from jaxlogreg.maths.sums import Params
 from jaxlogreg.objective.objective import Objective
 from jaxlogreg.solvers.driver import History, Outcome, Status
-
-if TYPE_CHECKING:
-    from jaxlogreg.fitting.metrics import Metrics
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -74,10 +73,8 @@ class Model:
         offset: Any = None,
         threshold: float = 0.5,
         bins: int = 10,
-    ) -> "Metrics":
+    ) -> Metrics:
         """Log loss, accuracy, ROC AUC and calibration on labelled rows."""
-        from jaxlogreg.fitting.metrics import metrics_of  # it loads scikit-learn
-
         require_same_index(X=X, y=y, sample_weight=sample_weight)
         logits = self.logits(X, offset=offset)
         return metrics_of(
@@ -91,17 +88,24 @@ class Model:
         *,
         sample_weight: Any = None,
         offset: Any = None,
+        weights: WeightKind | None = None,
         robust: bool = False,
         level: float = 0.95,
     ) -> Summary:
         """Standard errors, p-values and intervals, given the data or the batches of the fit.
 
-        Weights count as frequencies. `robust` gives the sandwich (HC0) errors, which hold even if
-        the model is wrong; `level` is that of the confidence intervals.
+        Args:
+            weights: what `sample_weight` means. With "frequency" a weight counts repeated rows.
+                With "sampling", as in a survey, each row is one observation, and the errors are
+                always robust. By default only whole numbers are taken for frequencies.
+            robust: True gives the sandwich (HC0) errors, which hold even if the model is wrong.
+            level: that of the confidence intervals.
         """
         from jaxlogreg.fitting.summarise import summarise  # it calls `fit`, which needs `Model`
 
-        return summarise(self, X, y, sample_weight, offset, robust=robust, level=level)
+        return summarise(
+            self, X, y, sample_weight, offset, weights=weights, robust=robust, level=level
+        )
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one file of plain arrays and JSON, which `load` opens in any later release."""

@@ -9,6 +9,8 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from jaxlogreg.fitting.display import aligned, number, printable
+from jaxlogreg.fitting.filter_lock import FILTER_LOCK
+from jaxlogreg.fitting.weights import WeightKind
 from jaxlogreg.maths.arrays import Array
 from jaxlogreg.maths.sums import Params
 from jaxlogreg.objective.objective import pack
@@ -31,6 +33,7 @@ class Summary:
     estimates: Array  # flat, class by class, each with its intercept last
     covariance: Array  # of the estimates; None if no part of it is valid
     marks: Array  # for each estimate: "", "collinear" or "separating"
+    weights: WeightKind | None  # what the rows' weights were taken for; None if there are none
     robust: bool
     level: float
     observations: float
@@ -85,7 +88,10 @@ class Summary:
     def to_dict(self) -> dict[str, list[Any]]:
         """The table's columns, as lists. With K classes the first is "class"."""
         order = [-1] * self.fit_intercept + list(range(len(self.names)))
-        terms, rivals = [(*self.names, _INTERCEPT)[j] for j in order], self.classes[1:].tolist()
+        terms, rivals = (
+            [_INTERCEPT] * self.fit_intercept + list(self.names),
+            self.classes[1:].tolist(),
+        )
         figures = {
             name: pack(getattr(self, name))
             for name in ("coef", "std_err", "z", "p_value", "lower", "upper", "odds_ratio")
@@ -104,8 +110,9 @@ class Summary:
             import pandas as pd
         except ImportError:
             raise ImportError("to_frame needs pandas. Install it, or use to_dict.") from None
-        frame = pd.DataFrame(self.to_dict())
-        return frame.set_index(["class", "term"] if "class" in frame else "term")
+        with FILTER_LOCK:
+            frame = pd.DataFrame(self.to_dict())
+            return frame.set_index(["class", "term"] if "class" in frame else "term")
 
     def __repr__(self) -> str:
         table, tail = self.to_dict(), 50 * (1 - self.level)
