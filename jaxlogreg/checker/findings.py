@@ -19,7 +19,7 @@ _OBSTACLES = {
 def report_not_finite(problem: Problem) -> GradientReport:
     """The report on a gradient that holds NaN or infinity."""
     bad = np.flatnonzero(~np.isfinite(problem.returned))
-    leaf, index = problem.layout.locate(bad[0])
+    leaf, index = problem.layout.locate(int(bad[0]))
     pattern = "NaN" if np.isnan(problem.returned[bad[0]]) else "infinity"
     worst = Entry(leaf.name, index, float(problem.returned[bad[0]]), np.nan, np.inf, None)
     reason = f"{len(bad)} of {problem.x.size} entries are not finite"

@@ -160,7 +160,8 @@ class Judgement:
     @cached_property
     def _kink_allowance(self) -> float:
         """Where kinks meet, a valid convention can lie outside one entry's one-sided slopes."""
-        return 2 * np.hypot.reduce([line.slope.error for line in self.lines if line.slope.kink])
+        errors = [line.slope.error for line in self.lines if line.slope.kink]
+        return 2 * float(np.hypot.reduce(errors))
 
     def _convicted(self, line: Line) -> bool:
         """Whether a suspect is still wrong, allowing for conventions at kinks and long steps."""

@@ -32,14 +32,14 @@ class _Compiling(threading.local):
         self.spans: deque[tuple[float, float]] = deque(maxlen=10_000)
 
 
-def _note_span(event: str, start: float, end: float, **_: Any) -> None:
+def _note_span(event: str, start_time: float, end_time: float, **_: Any) -> None:
     if event.startswith("/jax/core/compile/"):
         spans = _compiling.spans
-        while spans and spans[-1][0] >= start:  # an inner function's, which ended first
+        while spans and spans[-1][0] >= start_time:  # an inner function's, which ended first
             inner_start, inner_end = spans.pop()
             _compiling.seconds -= inner_end - inner_start
-        spans.append((start, end))
-        _compiling.seconds += end - start
+        spans.append((start_time, end_time))
+        _compiling.seconds += end_time - start_time
 
 
 _compiling = _Compiling()

@@ -108,7 +108,7 @@ def _overlap(a: Array, b: Array) -> bool:
     if isinstance(a, jax.Array) or isinstance(b, jax.Array):
         return False
     try:
-        return np.shares_memory(a, b, max_work=1_000)  # type: ignore[arg-type]
+        return np.shares_memory(a, b, max_work=1_000)
     except np.exceptions.TooHardError:
         return True
 

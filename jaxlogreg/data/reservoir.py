@@ -78,7 +78,7 @@ class Reservoir:
         counts = np.bincount(y, minlength=len(bars))
         rising = np.sort(counts)
         shares = (size - np.cumsum(rising) + rising) // np.arange(len(bars), 0, -1)
-        quota = max(shares.max(), 1)
+        quota = max(int(shares.max()), 1)
         keys, ends = keys[np.argsort(y, kind="stable")], np.cumsum(counts)
         for k in np.flatnonzero(counts > quota):
             bars[k] = np.partition(keys[ends[k] - counts[k] : ends[k]], quota)[quota]
