@@ -10,7 +10,7 @@ import jaxlogreg as jl
 from jaxlogreg.cli.account import as_dict, print_json, remarks
 from jaxlogreg.cli.inputs import progress, read_for_model
 from jaxlogreg.cli.options import NewColumns, Reading
-from jaxlogreg.cli.outputs import check_outputs, save_picture
+from jaxlogreg.cli.outputs import check_outputs, require_stdout, save_picture
 from jaxlogreg.fitting.metrics import metrics_of
 from jaxlogreg.quoting import counted
 from jaxlogreg.tables.binding import label_texts
@@ -30,6 +30,8 @@ def run(
     plot: Path | None,
 ) -> None:
     check_outputs({"--plot": plot}, [path, *paths])
+    if not plot:
+        require_stdout()
     model, rows = read_for_model(path, paths, columns, reading, labelled=True, weight=weight)
     logits, y, weights, weighted = [], [], [], False
     with progress() as show:
@@ -49,6 +51,8 @@ def run(
         threshold=threshold,
     )
     metrics = replace(numbered, classes=model.classes)
+    if plot:
+        save_picture(jl.plot_calibration(metrics), plot)
 
     if not as_json:
         print(f"Read {counted(rows.account.rows_read, 'row')}{', with weights' * weighted}.")
@@ -60,5 +64,3 @@ def run(
         print_json(as_dict(rows.account) | figures | table)
     else:
         print(f"\n{metrics}")
-    if plot:
-        save_picture(jl.plot_calibration(metrics), plot)

@@ -2,6 +2,7 @@
 
 import sys
 from collections import Counter
+from contextlib import redirect_stdout, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -10,7 +11,7 @@ import jaxlogreg as jl
 from jaxlogreg.cli.account import remarks
 from jaxlogreg.cli.inputs import read_for_fit
 from jaxlogreg.cli.options import Columns, Fitting, Reading, Results
-from jaxlogreg.cli.outputs import check_model_path, check_outputs, save_picture
+from jaxlogreg.cli.outputs import check_model_path, check_outputs, is_stdout, save_picture
 from jaxlogreg.cli.process import NOT_CONVERGED
 from jaxlogreg.cli.solving import arguments_for, in_flags, options_for
 from jaxlogreg.quoting import listed
@@ -32,15 +33,24 @@ def run(
     labels = labels_file(paths, columns.target)
     check_outputs(outputs | {"--plot": results.plot}, [*paths, labels])
     check_model_path(results.output)
+    # A model that goes to standard output must not have the report around it.
+    with redirect_stdout(sys.stderr if is_stdout(results.output) else sys.stdout):
+        _fit_and_report(paths, columns, fitting, results, reading)
+
+
+def _fit_and_report(
+    paths: list[Path], columns: Columns, fitting: Fitting, results: Results, reading: Reading
+) -> None:
     options = options_for(fitting)
     with read_for_fit(paths, columns, reading, fitting.memory) as dataset:
         from jaxlogreg.cli import report  # it loads JAX, for which a bad file need not wait
 
         terms = _terms(dataset)
-        if not results.as_json:
-            print(report.what_was_read(dataset))
-        for line in remarks(dataset.account, "Left out"):
-            print(line, file=sys.stderr if results.as_json else sys.stdout, flush=True)
+        with suppress(OSError):  # the report will meet it again, once the model is saved
+            if not results.as_json:
+                print(report.what_was_read(dataset), flush=True)
+            for line in remarks(dataset.account, "Left out"):
+                print(line, file=sys.stderr if results.as_json else sys.stdout, flush=True)
         data = arguments_for(dataset, fitting)
         with in_flags() as warnings:
             path = jl.cross_validate(**data, **options) if fitting.cv else None
@@ -57,18 +67,18 @@ def run(
                 warnings.append(str(error))
 
     findings = report.Findings(model, summary, path, dataset.account)
-    if results.as_json:
-        report.print_as_json(findings)
-    else:
-        report.print_as_text(findings, every_term=results.every_term)
-    sys.stdout.flush()
-    for warning in warnings:
-        if model.separating_columns:  # the library knew them by number
-            numbers, names = listed(numbered.separating_columns), listed(model.separating_columns)
-            warning = warning.replace(f" {numbers})", f" {names})", 1)
-        print(f"Warning: {warning}", file=sys.stderr)
-    if results.plot:
-        save_picture(jl.plot_path(path) if path else jl.plot_convergence(model), results.plot)
+    try:
+        if results.as_json:
+            report.print_as_json(findings)
+        else:
+            report.print_as_text(findings, every_term=results.every_term)
+        sys.stdout.flush()
+    finally:  # also if nobody reads the report
+        numbers, names = listed(numbered.separating_columns), listed(model.separating_columns)
+        for warning in warnings:  # the library knew the columns by number
+            print("Warning:", warning.replace(f" {numbers})", f" {names})", 1), file=sys.stderr)
+        if results.plot:
+            save_picture(jl.plot_path(path) if path else jl.plot_convergence(model), results.plot)
     if fitting.tol != 0 and not converged:
         sys.exit(NOT_CONVERGED)
 

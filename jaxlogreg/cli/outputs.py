@@ -1,12 +1,13 @@
 """The files that a command writes. They are checked before any long work."""
 
 import os
+import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from jaxlogreg.checker.plot import load_pyplot
-from jaxlogreg.fitting.atomic import replacing
+from jaxlogreg.fitting.atomic import descriptor_of, replacing
 from jaxlogreg.tables.source import quoted_path
 
 _DATA = {".csv", ".tsv", ".gz", ".parquet", ".npy", ".xlsx"}
@@ -24,6 +25,8 @@ def check_outputs(outputs: Mapping[str, Path | None], inputs: Sequence[Path | No
                 raise ValueError(
                     f"{start} is also {role}, and would replace it. Name another file."
                 )
+        if is_stdout(path):
+            require_stdout()
         if path.is_dir():
             raise ValueError(f"{start} is a folder; name a file.")
         if not path.resolve().parent.is_dir():
@@ -44,9 +47,18 @@ def check_model_path(path: Path | None) -> None:
         )
 
 
+def is_stdout(path: Path | None) -> bool:
+    return path is not None and descriptor_of(path) == 1
+
+
+def require_stdout() -> None:
+    if sys.__stdout__ is None:
+        raise ValueError("Standard output is closed, so the result would be lost.")
+
+
 def save_picture(figure: Any, path: Path) -> None:
     with replacing(path) as temporary:
-        figure.savefig(temporary, dpi=150)
+        figure.savefig(temporary, format=path.suffix[1:].lower(), dpi=150)
     load_pyplot().close(figure)
 
 

@@ -13,8 +13,8 @@ import pyarrow as pa
 from jaxlogreg.cli.account import remarks
 from jaxlogreg.cli.inputs import progress, read_for_model
 from jaxlogreg.cli.options import NewColumns, Reading
-from jaxlogreg.cli.outputs import check_outputs
-from jaxlogreg.fitting.atomic import replacing
+from jaxlogreg.cli.outputs import check_outputs, is_stdout, require_stdout
+from jaxlogreg.fitting.atomic import is_stream, replacing
 from jaxlogreg.fitting.display import printable
 from jaxlogreg.fitting.logits import decisions, probabilities
 from jaxlogreg.fitting.model import Model
@@ -36,14 +36,18 @@ def run(
     threshold: float,
 ) -> None:
     check_outputs({"--output": output}, [path, *paths])
-    if output and output.suffix.lower() in (".parquet", ".npy", ".xlsx", ".json"):
+    if output is None or is_stdout(output):
+        output = None
+        require_stdout()
+    elif output.suffix.lower() in (".parquet", ".npy", ".xlsx", ".json"):
         raise ValueError(f"Predictions are written as CSV, which {quoted_path(output)} is not.")
     model, rows = read_for_model(path, paths, columns, reading, keep=keep)
     labels = label_texts(model.classes)
     names = [*rows.kept_names, "prediction", *(f"probability_{label}" for label in labels)]
     with _opened(output) as file, progress(wanted=bool(output) or not sys.stdout.isatty()) as show:
         delimiter = "\t" if output and ".tsv" in output.suffixes else ","
-        writer = CsvWriter(file, names, delimiter, shown=str if output else printable)
+        shown = printable if output is None or is_stream(output) else str
+        writer = CsvWriter(file, names, delimiter, shown)
         for matched in rows:
             for part in _columns(model, matched, labels, threshold):
                 writer.write(part)

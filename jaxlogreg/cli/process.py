@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 from typer.core import TyperGroup
 
 from jaxlogreg.fitting.display import printable
+from jaxlogreg.terminal import LenientStream
 
 CHECK_FAILED, BAD_INPUT, NOT_CONVERGED = 1, 2, 3
 _BY_SIGNAL = 128
@@ -46,6 +47,8 @@ def run_and_exit(app: Callable[..., Any]) -> None:
     """Run as a process of its own, whose global settings are ours to choose."""
     gc.set_threshold(_OBJECTS_PER_COLLECTION)
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(_BY_SIGNAL + number))
+    _open_closed_streams()
+    sys.stderr = LenientStream(sys.stderr)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
@@ -56,6 +59,15 @@ def run_and_exit(app: Callable[..., Any]) -> None:
             sys.stdout.flush()
         sys.stderr.flush()
         os._exit(int(end.code or 0))
+
+
+def _open_closed_streams() -> None:
+    """Or the next file to be opened would take a stream's number, and get what is sent there."""
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        pass
+    os.close(descriptor)
+    if sys.stdout is None:
+        sys.stdout = open(os.devnull, "w")  # noqa: SIM115
 
 
 def _message(error: Exception) -> str | None:

@@ -8,11 +8,11 @@ from contextlib import suppress
 from pathlib import Path
 from time import perf_counter
 from typing import Any
-from zipfile import BadZipFile
+from zipfile import BadZipFile, ZipFile
 
 import numpy as np
 
-from jaxlogreg.fitting.atomic import replacing
+from jaxlogreg.fitting.atomic import is_stream, replacing
 from jaxlogreg.fitting.identity import differences
 from jaxlogreg.solvers.checkpoint import Snapshot
 
@@ -51,18 +51,26 @@ class CheckpointFile:
 
     def _read(self) -> bytes:
         path = self._path
-        if (path.exists() and not path.is_file()) or not os.access(path.parent, os.W_OK):
+        if is_stream(path) or not os.access(path.parent, os.W_OK):
             raise ValueError(
                 f"checkpoint must name a file in a folder that can be written, not {str(path)!r}."
             )
         return path.read_bytes() if path.exists() else b""
 
     def _parse(self, content: bytes) -> tuple[dict[str, str], Snapshot | None]:
-        with suppress(BadZipFile, EOFError, KeyError, NotImplementedError, TypeError, ValueError):
-            arrays = dict(np.lib.npyio.NpzFile(io.BytesIO(content), allow_pickle=False))
+        with suppress(Exception):  # zipfile, json and NumPy each fail in many ways on damaged bytes
+            arrays = _arrays(content)
             kind, identity = json.loads(arrays["header"].item())
             if kind == _FORMAT:
                 return identity, Snapshot.from_arrays(arrays)
         raise ValueError(
             f"{str(self._path)!r} is damaged, or is not a checkpoint of this version. {_REMEDY}"
         )
+
+
+def _arrays(content: bytes) -> dict[str, np.ndarray]:
+    with ZipFile(io.BytesIO(content)) as archive:
+        # NumPy may stop reading before a checksum, and a damaged length hides members in a comment.
+        if archive.testzip() or any(member.comment for member in archive.infolist()):
+            raise BadZipFile
+    return dict(np.lib.npyio.NpzFile(io.BytesIO(content), allow_pickle=False))

@@ -9,6 +9,7 @@ from typing import Any
 
 from jaxlogreg.solvers.driver import Iterate
 from jaxlogreg.solvers.method import Settings
+from jaxlogreg.terminal import LenientStream
 
 DELAY = 1.0  # seconds; a shorter fit shows nothing
 
@@ -16,18 +17,18 @@ DELAY = 1.0  # seconds; a shorter fit shows nothing
 @contextmanager
 def progress_bar(settings: Settings) -> Iterator[Callable[[Iterate], None] | None]:
     """A function to show each iterate to, if there is a terminal. The bar is erased at the end."""
-    started, bar = perf_counter(), None
+    started, bar, stream = perf_counter(), None, LenientStream(sys.stderr)
 
     def show(iterate: Iterate) -> None:
         nonlocal bar
         if bar is None and perf_counter() - started >= DELAY:
-            bar = stack.enter_context(_new_bar())
+            bar = stack.enter_context(_new_bar(stream))
         if bar is not None:
             text = f"iteration {iterate.iteration}  gap {iterate.gap:.0e}"
             bar.update(bar.task_ids[0], completed=_fraction(iterate, settings), description=text)
 
     with ExitStack() as stack:
-        yield show if sys.stderr and sys.stderr.isatty() else None
+        yield show if stream.isatty() else None
 
 
 def _fraction(iterate: Iterate, settings: Settings) -> float:
@@ -36,11 +37,17 @@ def _fraction(iterate: Iterate, settings: Settings) -> float:
     return max(iterate.iteration / max(settings.max_iter, 1), towards_tol)
 
 
-def _new_bar() -> Any:
+def _new_bar(stream: Any) -> Any:
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TimeElapsedColumn
 
     columns = BarColumn(), "{task.description}", TimeElapsedColumn()
-    bar = Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
+    bar = Progress(
+        *columns,
+        console=Console(file=stream),
+        transient=True,
+        redirect_stdout=False,
+        redirect_stderr=False,  # fits in several threads would put back each other's stand-ins
+    )
     bar.add_task("", total=1)
     return bar
