@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from jaxlogreg.fitting.identity import options_identity
-from jaxlogreg.fitting.inputs import require_integer, require_number
+from jaxlogreg.fitting.inputs import require_flag, require_integer, require_number
+from jaxlogreg.fitting.tracers import require_concrete, require_concrete_closure
 from jaxlogreg.solvers.choice import settings_for
 from jaxlogreg.solvers.driver import Iterate
 from jaxlogreg.solvers.method import Schedule, Settings
@@ -15,29 +16,30 @@ from jaxlogreg.solvers.method import Schedule, Settings
 class Options:
     """See `fit`."""
 
-    l2: float
-    l1: float
-    class_weight: Any
-    fit_intercept: bool
-    solver: Any
-    tol: float | None
-    max_iter: int | None
-    learning_rate: float | Schedule | None
-    batch_size: int | None
-    precondition: bool
-    seed: int
-    init: Any
-    callback: Callable[[Iterate], object] | None
-    kernel: bool
+    l2: float = 0.0
+    l1: float = 0.0
+    class_weight: Any = None
+    fit_intercept: bool = True
+    solver: Any = "auto"
+    tol: float | None = None
+    max_iter: int | None = None
+    learning_rate: float | Schedule | None = None
+    batch_size: int | None = None
+    precondition: bool = True
+    seed: int = 0
+    init: Any = None
+    callback: Callable[[Iterate], object] | None = None
+    kernel: bool = True
 
     def __post_init__(self) -> None:
+        require_concrete("init", getattr(self.init, "params", self.init))
+        require_concrete_closure("solver", self.solver)
+        require_concrete_closure("learning_rate", self.learning_rate)
         self.l2, self.l1 = require_number("l2", self.l2), require_number("l1", self.l1)
         if not (self.learning_rate is None or callable(self.learning_rate)):
             self.learning_rate = require_number("learning_rate", self.learning_rate, positive=True)
         for name in ("fit_intercept", "precondition", "kernel"):
-            if (flag := getattr(self, name)) not in (True, False):
-                raise ValueError(f"{name} must be True or False, not {flag!r}.")
-            setattr(self, name, bool(flag))
+            setattr(self, name, require_flag(name, getattr(self, name)))
         if not (self.callback is None or callable(self.callback)):
             raise ValueError(f"callback must be a function of one iterate, not {self.callback!r}.")
         self.seed = require_integer("seed", self.seed, least=0)
