@@ -13,7 +13,7 @@ from jaxlogreg.cli.inputs import read_for_fit
 from jaxlogreg.cli.options import Columns, Fitting, Reading, Results
 from jaxlogreg.cli.outputs import check_model_path, check_outputs, is_stdout, save_picture
 from jaxlogreg.cli.process import NOT_CONVERGED
-from jaxlogreg.cli.solving import arguments_for, in_flags, options_for
+from jaxlogreg.cli.solving import arguments_for, in_flags, options_for, with_flags
 from jaxlogreg.quoting import listed
 from jaxlogreg.tables.dataset import Dataset
 from jaxlogreg.tables.files import labels_file
@@ -33,6 +33,8 @@ def run(
     labels = labels_file(paths, columns.target)
     check_outputs(outputs | {"--plot": results.plot}, [*paths, labels])
     check_model_path(results.output)
+    if results.weighting and not columns.weight:
+        raise ValueError("--weighting says what weights mean: name their column with --weight.")
     # A model that goes to standard output must not have the report around it.
     with redirect_stdout(sys.stderr if is_stdout(results.output) else sys.stdout):
         _fit_and_report(paths, columns, fitting, results, reading)
@@ -61,8 +63,10 @@ def _fit_and_report(
         summary, converged = None, _has_converged(model, fitting)
         if converged and _wants_std_err(model, dataset.account.rows, results):
             try:
-                summary = numbered.summary(**data, robust=results.robust)
-                summary = replace(summary, names=tuple(terms), classes=model.classes)
+                kind = results.weighting and results.weighting.value
+                summary = numbered.summary(**data, weights=kind, robust=results.robust)
+                notes = tuple(map(with_flags, summary.notes))
+                summary = replace(summary, names=tuple(terms), classes=model.classes, notes=notes)
             except ValueError as error:  # too many of them; the fit is still worth its report
                 warnings.append(str(error))
 
@@ -106,7 +110,8 @@ def _wants_std_err(model: "Model", rows: int, results: Results) -> bool:
     size = model.coef.size
     quick = size <= _MOST_COEFFICIENTS and rows * size**2 <= _MOST_WORK
     cheap = size <= _FEW_COEFFICIENTS or quick
-    wanted = (cheap or results.robust) if results.std_err is None else results.std_err
+    implied = results.robust or results.weighting is not None
+    wanted = (cheap or implied) if results.std_err is None else results.std_err
     return wanted and not (model.l2 or model.l1)
 
 

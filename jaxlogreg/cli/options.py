@@ -21,6 +21,11 @@ class Format(StrEnum):
     libsvm = "libsvm"
 
 
+class Weighting(StrEnum):
+    frequency = "frequency"
+    sampling = "sampling"
+
+
 class Mark(StrEnum):
     point = "."
     comma = ","
@@ -142,6 +147,10 @@ class Results:
         bool | None, _output(help="Standard errors; by default, where they are cheap.")
     ] = None
     robust: Annotated[bool, _output("--robust", help="Sandwich standard errors.")] = False
+    weighting: Annotated[
+        Weighting | None,
+        _output(help="Whether --weight counts repeated rows, or is a survey's sampling weight."),
+    ] = None
     plot: Annotated[
         Path | None, _output(metavar="FILE", help="Draw the convergence, or --cv's path.")
     ] = None

@@ -80,7 +80,8 @@ def print_as_json(findings: Findings) -> None:
     if summary:
         for name in ("std_err", "p_value"):
             report[name] = _by_name(getattr(summary, name), model.classes[1:], model)
-        report |= {name: getattr(summary, name) for name in ("deviance", "null_deviance", "aic")}
+        for name in ("weights", "robust", "deviance", "null_deviance", "aic"):
+            report[name] = getattr(summary, name)
     if path:
         columns = {"l2": path.l2, "l1": path.l1, "log_loss": path.losses}
         report["cv"] = {name: values.tolist() for name, values in columns.items()}

@@ -16,9 +16,10 @@ from jaxlogreg.tables.dataset import Dataset
 
 _OPTAX_RATE = 0.01
 _NOT_WITH_CV = ("solver", "learning_rate", "batch_size", "precondition", "checkpoint")
+_FLAGS = {"precondition": "--no-precondition", "weights": "--weighting"}
 # One of the library's keywords, perhaps with a value, that is not part of a name or a path.
 _KEYWORD = re.compile(
-    r"(?<![\w'/.-])(l[12]|l1_ratio|tol|max_iter|learning_rate|batch_size|solver(?==))"
+    r"(?<![\w'/.-])(l[12]|l1_ratio|tol|max_iter|learning_rate|batch_size|(?:solver|weights)(?==))"
     r"""(?:="?([\w.+-]*\w)"?|(?![\w'/]))"""
 )
 
@@ -72,16 +73,16 @@ def in_flags() -> Iterator[list[str]]:
         try:
             yield messages
         except ValueError as error:
-            raise ValueError(_with_flags(str(error))) from None
-    messages += dict.fromkeys(_with_flags(str(warning.message)) for warning in caught)
+            raise ValueError(with_flags(str(error))) from None
+    messages += dict.fromkeys(with_flags(str(warning.message)) for warning in caught)
 
 
-def _with_flags(message: str) -> str:
+def with_flags(message: str) -> str:
     return _KEYWORD.sub(lambda found: f"{_flag(found[1])} {found[2] or ''}".strip(), message)
 
 
 def _flag(name: str) -> str:
-    return "--no-precondition" if name == "precondition" else "--" + name.replace("_", "-")
+    return _FLAGS.get(name, "--" + name.replace("_", "-"))
 
 
 def _penalties(option: str, text: str | None) -> list[float]:

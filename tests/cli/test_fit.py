@@ -83,6 +83,28 @@ def test_penalties_and_weights_reach_the_library(run):
     assert 0 in report["coef"].values()
 
 
+@pytest.mark.parametrize(
+    ("scale", "option", "kind"),
+    [
+        (100, "", "frequency"),
+        (100, "--weighting sampling --memory 0", "sampling"),
+        (0.7, "", "sampling"),
+        (0.7, "--weighting frequency", "frequency"),
+    ],
+)
+def test_frequency_and_sampling_weights(run, scale, option, kind):
+    weight = scale * (1 + np.arange(120) % 3)
+    rows = [[*row, w] for row, w in zip(ROWS, weight, strict=True)]
+    Path("people.csv").write_text(as_text(rows, [*HEADER, "n"]), "utf-8")
+    model = sm.GLM(Y, sm.add_constant(X), sm.families.Binomial(), var_weights=weight)
+    theirs = model.fit(cov_type="HC0" if kind == "sampling" else "nonrobust")
+    report = run(f"{FIT} --json --weight n {option}")
+    assert (report["weights"], report["aic"] is None) == (kind, kind == "sampling")
+    np.testing.assert_allclose(flat(report["std_err"]), theirs.bse, rtol=1e-4)
+    text = " ".join(run(f"{FIT} --weight n {option}").stdout.split())
+    assert ("use --weighting" in text, "weights=" in text) == (not option, False)
+
+
 def test_cross_validation_and_its_plot(run):
     report = run(f"{FIT} --json --cv 3 --l2 100,0.01 --plot path.png")
     assert report["l2"] == 0.01
@@ -141,6 +163,7 @@ def test_names_stay_text_in_the_terminal(run, options):
         ("fit absent.csv -t sick", "'absent.csv': No such file"),
         ("fit . -t sick", "is a folder"),
         (f"{FIT} --base sick=no", "'sick' is not one"),
+        (f"{FIT} --weighting sampling", "name their column with --weight"),
         (f"{FIT} --l3 1", "No such option"),
         (f"{FIT} --l2 -1", "--l2 must be a finite number"),
         (f"{FIT} --l2 0,1", "needs --cv"),

@@ -1,5 +1,6 @@
 """Long fits survive: checkpoints, a kill, and Ctrl-C."""
 
+import io
 import signal
 import subprocess
 import sys
@@ -149,12 +150,13 @@ def test_a_checkpoint_of_other_settings_is_refused(path, first, second):
 
 
 def test_a_file_that_is_no_checkpoint_is_left_alone(path):
-    fit(X, Y, solver="gd", checkpoint=path).save(model := path.with_name("model"))
+    fit(X, Y, checkpoint=path).save(model := path.with_name("model"))
+    np.savez(remembering := io.BytesIO(), **np.load(io.BytesIO(path.read_bytes())), memory=0)
     whole = path.read_bytes()
     flipped = whole.replace(np.float64(2).tobytes(), np.float64(3).tobytes())
-    damaged = [bytearray(whole), bytearray(whole)]
+    damaged = [bytearray(whole), bytearray(remembering.getvalue())]
     damaged[0][whole.index(b"PK\x01\x02") + 8] ^= 1  # "the member is encrypted"
-    damaged[1][whole.rindex(b"records.npy") - 13] ^= 64  # a comment that covers the later members
+    damaged[1][damaged[1].rindex(b"records.npy") - 13] ^= 64  # a comment that covers the memory
     for content in (b"notes", whole[:-30], flipped, model.read_bytes(), *damaged):
         path.write_bytes(content)
         with pytest.raises(ValueError, match="damaged, or is not a checkpoint"):
