@@ -12,6 +12,8 @@ from jaxlogreg.tables.dataset import Account
 
 def remarks(account: Account, fate: str) -> Iterator[str]:
     """`fate` is what became of the rows that lack a value."""
+    if account.files_skipped:
+        yield f"Skipped {listed(list(map(str, account.files_skipped)), 4)}: not Parquet."
     if account.rows_above:
         yield f"Skipped {counted(account.rows_above, 'row')} above the table."
     if lost := account.rows_read - account.rows:
@@ -25,11 +27,11 @@ def remarks(account: Account, fate: str) -> Iterator[str]:
     for name, pairs in account.respelled.items():
         merged = ", ".join(f"{quoted(text)} as {quoted(level)}" for text, level in pairs[:3])
         yield f"In {quoted(name)}, read {merged}{', and more' * (len(pairs) > 3)}."
-    for name, levels in account.unseen.items():
-        named = {level: count for level, count in levels.items() if level}
+    for name, unseen in account.unseen.items():
         yield (
             f"Unseen levels of {quoted(name)} add nothing to the logit, in "
-            f"{counted(levels.total(), 'row')}: {_tally(named, 4)}."
+            f"{counted(unseen.rows, 'row')}: {_tally(unseen.counts, 4)}"
+            f"{', at least' * unseen.is_cut}."
         )
 
 
@@ -39,7 +41,7 @@ def as_dict(account: Account) -> dict[str, Any]:
         "rows_read": account.rows_read,
         "missing": dict(account.missing),
         "left_out": account.left_out,
-        "unseen": {name: levels.total() for name, levels in account.unseen.items()},
+        "unseen": {name: unseen.rows for name, unseen in account.unseen.items()},
     }
 
 

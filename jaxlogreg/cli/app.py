@@ -21,7 +21,7 @@ from jaxlogreg.cli.process import Commands, run_and_exit
 
 app = Typer(cls=Commands, add_completion=False, pretty_exceptions_enable=False)
 
-_FILES = "CSV, TSV, Parquet, LIBSVM or .npy files."
+_FILES = "CSV, TSV, Parquet, Feather, LIBSVM or .npy files, or a folder of Parquet files."
 Data = Annotated[list[Path], Argument(metavar="DATA", help=_FILES, show_default=False)]
 Saved = Annotated[Path, Argument(metavar="MODEL", help="A saved model.", show_default=False)]
 

@@ -14,7 +14,7 @@ from jaxlogreg.quoting import quoted
 from jaxlogreg.tables.binding import Choices, plain_encoding
 from jaxlogreg.tables.dataset import MEMORY, Dataset, Request
 from jaxlogreg.tables.encoding import Encoding
-from jaxlogreg.tables.files import format_of
+from jaxlogreg.tables.formats import format_of
 from jaxlogreg.tables.matching import Matcher
 from jaxlogreg.tables.scan import read_dataset
 from jaxlogreg.tables.source import Dialect

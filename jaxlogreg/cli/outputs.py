@@ -8,14 +8,15 @@ from typing import Any
 
 from jaxlogreg.checker.plot import load_pyplot
 from jaxlogreg.fitting.atomic import descriptor_of, replacing
+from jaxlogreg.tables.folders import expand
 from jaxlogreg.tables.source import quoted_path
 
-_DATA = {".csv", ".tsv", ".gz", ".parquet", ".npy", ".xlsx"}
+_DATA = {".csv", ".tsv", ".gz", ".parquet", ".feather", ".arrow", ".npy", ".xlsx"}
 
 
 def check_outputs(outputs: Mapping[str, Path | None], inputs: Sequence[Path | None]) -> None:
     """`outputs` maps options to files. No output may be an input or another output."""
-    taken = {path: "an input" for path in inputs if path}
+    taken = dict.fromkeys(expand([path for path in inputs if path])[0], "an input")
     for option, path in outputs.items():
         if path is None:
             continue

@@ -39,7 +39,7 @@ def run(
     if output is None or is_stdout(output):
         output = None
         require_stdout()
-    elif output.suffix.lower() in (".parquet", ".npy", ".xlsx", ".json"):
+    elif output.suffix.lower() in (".parquet", ".feather", ".arrow", ".npy", ".xlsx", ".json"):
         raise ValueError(f"Predictions are written as CSV, which {quoted_path(output)} is not.")
     model, rows = read_for_model(path, paths, columns, reading, keep=keep)
     labels = label_texts(model.classes)

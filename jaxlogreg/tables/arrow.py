@@ -1,4 +1,4 @@
-"""Chunks that Arrow has read, from text or from Parquet.
+"""Chunks that Arrow has read, from text, Parquet or Feather.
 
 `pyarrow.array` and `to_numpy` import pandas wherever it is installed, which takes longer than a
 small fit. The conversions here avoid both.

@@ -1,16 +1,16 @@
-"""Files that hold numbers as numbers: Parquet and NumPy's .npy."""
+"""Files that hold numbers as numbers: Parquet, Feather and NumPy's .npy."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from jaxlogreg.quoting import counted
-from jaxlogreg.tables.arrow import ArrowChunk, read_ahead
+from jaxlogreg.tables.arrow import ArrowChunk, read_ahead, strings
 from jaxlogreg.tables.source import (
     CHUNK_CELLS,
     Chunk,
@@ -22,39 +22,83 @@ from jaxlogreg.tables.source import (
 )
 
 _MIN_ROWS = 256
+_Batches = Callable[[int], Iterator[pa.RecordBatch]]  # of at most so many rows
 
 
-class ParquetTable(Table):
-    def __init__(self, path: Path, dialect: Dialect) -> None:
-        with _open_parquet(path) as file:
-            schema = file.schema_arrow
-        header = ["" if name.startswith("__index_level_") else name for name in schema.names]
+class ColumnarTable(Table):
+    """A Parquet or Feather file, followed by the partition columns that its path gives it."""
+
+    def __init__(self, path: Path, dialect: Dialect, kind: str, partitions: Mapping[str, str]):
+        self._kind = kind
+        with _open_columnar(path, kind) as (schema, _):
+            index, categorical = _pandas_columns(schema)
+        added = [name for name in partitions if name not in schema.names]
+        fields = [*schema.names, *added]
+        header = ["" if name.startswith("__index_level_") else name for name in fields]
         super().__init__(path, dialect, header, len(header))
-        kinds = list(enumerate(schema.types))
-        self.categories = frozenset(j for j, kind in kinds if pa.types.is_dictionary(kind))
-        self.opaque = frozenset(j for j, kind in kinds if pa.types.is_nested(kind))
+        self.partitions = {j: partitions[name] for j, name in enumerate(added, len(schema))}
+        self.aside |= {j: "pandas' index" for j, name in enumerate(fields) if name in index}
+        categorical |= {field.name for field in schema if pa.types.is_dictionary(field.type)}
+        self.categories = frozenset(j for j, name in enumerate(fields) if name in categorical)
+        self.opaque = frozenset(j for j, kind in enumerate(schema.types) if _is_nested(kind))
 
     def chunks(self) -> Iterator[Chunk]:
-        start = 0
+        start, step = 0, _rows_per_chunk(self)
+        values = strings(list(self.partitions.values()))
         with (
-            _open_parquet(self.path) as file,
-            closing(read_ahead(file.iter_batches(_rows_per_chunk(self)))) as batches,
+            _open_columnar(self.path, self._kind) as (_, read),
+            closing(read_ahead(read(step))) as batches,
         ):
             for batch in batches:
-                if batch.num_rows:
-                    yield ArrowChunk(self, start, batch.num_rows, batch.columns)
-                start += batch.num_rows
+                if size := batch.num_rows:
+                    added = [pa.repeat(value, size) for value in values]
+                    yield ArrowChunk(self, start, size, [*batch.columns, *added])
+                start += size
 
 
 @contextmanager
-def _open_parquet(path: Path) -> Iterator[Any]:
-    from pyarrow.parquet import ParquetFile
-
+def _open_columnar(path: Path, kind: str) -> Iterator[tuple[pa.Schema, _Batches]]:
     try:
         with pa.OSFile(bytes(path)) as file:  # from a name, Arrow would also open URLs
-            yield ParquetFile(file, buffer_size=2**16, pre_buffer=False)
+            if kind == "parquet":
+                from pyarrow.parquet import ParquetFile
+
+                reader = ParquetFile(file, buffer_size=2**16, pre_buffer=False)
+                yield reader.schema_arrow, reader.iter_batches
+            elif kind == "feather":
+                reader = pa.ipc.open_file(file)
+                batches = map(reader.get_batch, range(reader.num_record_batches))
+                yield reader.schema, partial(_sliced, batches)
+            else:
+                reader = pa.ipc.open_stream(file)
+                yield reader.schema, partial(_sliced, reader)
     except (pa.ArrowException, OSError) as error:
         raise unreadable(path, error) from None
+
+
+def _sliced(batches: Iterable[pa.RecordBatch], rows: int) -> Iterator[pa.RecordBatch]:
+    for batch in batches:
+        batch.validate(full=True)  # Arrow trusts the offsets in its own format
+        yield from (batch.slice(start, rows) for start in range(0, batch.num_rows, rows))
+
+
+def _pandas_columns(schema: pa.Schema) -> tuple[set[str], set[str]]:
+    """The columns that were a frame's index, and those that were categorical."""
+    try:
+        frame = schema.pandas_metadata or {}
+        index = {name for name in frame.get("index_columns", ()) if isinstance(name, str)}
+        return index, {
+            column.get("field_name", column["name"])
+            for column in frame.get("columns", ())
+            if column["pandas_type"] == "categorical"
+        }
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise pa.ArrowInvalid(f"pandas' metadata is not valid ({error!r})") from None
+
+
+def _is_nested(kind: pa.DataType) -> bool:
+    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
+    return pa.types.is_nested(getattr(kind, "storage_type", kind))
 
 
 class ArrayTable(Table):

@@ -62,7 +62,7 @@ def bind(table: Table, encoding: Encoding, choices: Choices) -> Binding:
     if encoding.width is None:
         names = own
     elif choices.guessed:
-        names = _by_order(table, wanted, aside | table.unnamed, kept)
+        names = _by_order(table, wanted, aside | table.aside.keys(), kept)
     else:
         names = _by_position(table, encoding)
     columns = names.require(wanted)
@@ -73,7 +73,7 @@ def bind(table: Table, encoding: Encoding, choices: Choices) -> Binding:
         roles.setdefault("weight", j)
     target = roles.pop("target", None)
     if choices.labelled and target is None:
-        spare = set(range(len(table.names))) - {*columns} - aside - table.unnamed
+        spare = set(range(len(table.names))) - {*columns} - aside - table.aside.keys()
         if choices.guessed and len(spare) != 1:
             raise ValueError("The model does not name its target: give the column with --target.")
         target = spare.pop() if choices.guessed else names.require([encoding.target.labels.name])[0]

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -10,6 +11,7 @@ from scipy.sparse import issparse, vstack
 
 from jaxlogreg.quoting import listed
 from jaxlogreg.tables.encoding import Encoding
+from jaxlogreg.tables.levels import MAX_LEVELS
 from jaxlogreg.tables.spool import Piece, Spool
 
 MAX_COEFFICIENTS = 200_000_000
@@ -33,14 +35,32 @@ class Request:
 
 
 @dataclass
+class Unseen:
+    """The levels of one column that a model's fit never saw."""
+
+    rows: int = 0
+    counts: Counter[str] = field(default_factory=Counter)  # rows, by level
+    is_cut: bool = False  # whether there were too many levels to keep
+    _shown: dict[str | None, str] = field(default_factory=dict)
+
+    def add(self, key: str | None, spelling: str, rows: int) -> None:
+        """A level goes by the first of its spellings."""
+        if key in self._shown or len(self._shown) < MAX_LEVELS:
+            self.counts[self._shown.setdefault(key, spelling)] += rows
+        else:
+            self.is_cut = True
+
+
+@dataclass
 class Account:
     rows_read: int = 0
     rows: int = 0  # of those, how many are used
     rows_above: int = 0  # titles and the like
+    files_skipped: list[Path] = field(default_factory=list)  # in folders, as not Parquet
     missing: Counter[str] = field(default_factory=Counter)  # rows, by column
     left_out: dict[str, str] = field(default_factory=dict)  # columns, with the reason
     respelled: dict[str, list[tuple[str, str]]] = field(default_factory=dict)
-    unseen: dict[str, Counter[str]] = field(default_factory=dict)  # rows, by column and level
+    unseen: dict[str, Unseen] = field(default_factory=dict)  # by column
 
     def usable(self, absent: np.ndarray, names: Sequence[str]) -> np.ndarray:
         """Count the missing cells of each column, and return the rows that have none."""

@@ -1,42 +1,16 @@
-"""From a path to the reader for its format."""
+"""From paths to the readers for their formats."""
 
-import re
+from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from jaxlogreg.tables.binary import ArrayTable, ParquetTable
+from jaxlogreg.tables.binary import ArrayTable, ColumnarTable
+from jaxlogreg.tables.dataset import Account
 from jaxlogreg.tables.delimited import TextTable, head_of
+from jaxlogreg.tables.folders import expand, partitions_of
+from jaxlogreg.tables.formats import format_of
+from jaxlogreg.tables.kinds import kind_of
 from jaxlogreg.tables.source import Dialect, Table, quoted_path
-
-_SIGNATURES = {b"PAR1": "parquet", b"\x93NUMPY": "npy"}
-_FOREIGN = {
-    b"PK\x03\x04": "a ZIP archive, such as an Excel workbook or a saved model",
-    b"\xd0\xcf\x11\xe0": "an Excel workbook",
-}
-# A label, then index:value pairs.
-_LIBSVM_ROW = re.compile(r"[^\s,;#]+([ \t]+(qid|0|[1-9]\d*):[^\s,;:]+)+\s*(#.*\s*)?")
-
-
-def format_of(path: Path, dialect: Dialect) -> str:
-    """One of "csv", "libsvm", "parquet" and "npy", by the file's content."""
-    if path.exists() and not path.is_file():
-        kind = "a folder; name the files in it" if path.is_dir() else "a pipe; save it to a file"
-        raise ValueError(f"{quoted_path(path)} is {kind}.")
-    with path.open("rb") as file:
-        start = file.read(8)
-    if not start:
-        raise ValueError(f"{quoted_path(path)} is empty.")
-    if dialect.format:
-        return dialect.format
-    for signature, name in (_SIGNATURES | _FOREIGN).items():
-        if start.startswith(signature):
-            if signature in _FOREIGN:
-                raise ValueError(f"{quoted_path(path)} is {name}. Save the table as CSV.")
-            return name
-    lines = [line.strip() for line in head_of(path, dialect.encoding)[:50]]
-    rows = [line for line in lines if len(line.split(maxsplit=1)) > 1 and line[0] != "#"]
-    matches = sum(bool(_LIBSVM_ROW.fullmatch(line)) for line in rows)
-    return "libsvm" if not dialect.delimiter and 2 * matches > len(rows) else "csv"
 
 
 def labels_file(paths: Sequence[Path], target: str | None) -> Path | None:
@@ -48,10 +22,22 @@ def labels_file(paths: Sequence[Path], target: str | None) -> Path | None:
     return Path(target)
 
 
-def open_table(
-    path: Path, dialect: Dialect, names: Collection[str] = (), labels: Path | None = None
-) -> Table:
+def open_tables(
+    paths: Sequence[Path],
+    dialect: Dialect,
+    names: Collection[str],
+    labels: Path | None,
+    account: Account,
+) -> list[Table]:
     """`names` help to find the header. `labels` is a second file, for a matrix that has none."""
+    files, account.files_skipped = expand(paths)
+    tables = [_open_table(path, dialect, names, labels) for path in files]
+    account.rows_above = sum(table.skipped for table in tables)
+    _judge_partitions([table for table in tables if isinstance(table, ColumnarTable)])
+    return tables
+
+
+def _open_table(path: Path, dialect: Dialect, names: Collection[str], labels: Path | None) -> Table:
     kind = format_of(path, dialect)
     if kind == "npy":
         return ArrayTable(path, dialect, labels)
@@ -63,4 +49,17 @@ def open_table(
         )
     if kind == "csv":
         return TextTable(path, dialect, head_of(path, dialect.encoding), names)
-    return ParquetTable(path, dialect)
+    return ColumnarTable(path, dialect, kind, partitions_of(path))
+
+
+def _judge_partitions(tables: Sequence[ColumnarTable]) -> None:
+    """A file shows one value of a partition column, so its kind is judged from all the files."""
+    values: dict[str, Counter[str]] = defaultdict(Counter)
+    for table in tables:
+        for j, value in table.partitions.items():
+            values[table.names[j]][value] += 1
+    constant = {name for name, counts in values.items() if len(counts) == 1}
+    words = {name for name, counts in values.items() if kind_of(counts) == "category"}
+    for table in tables:
+        table.aside |= {j: "one value only" for j in table.partitions if table.names[j] in constant}
+        table.categories |= {j for j in table.partitions if table.names[j] in words}

@@ -13,7 +13,7 @@ from jaxlogreg.tables.binary import ArrayChunk
 from jaxlogreg.tables.dataset import Account, Batch, Dataset, Request
 from jaxlogreg.tables.delimited import BLOCK_BYTES, open_text
 from jaxlogreg.tables.encoding import Encoding, runs_of
-from jaxlogreg.tables.files import format_of
+from jaxlogreg.tables.formats import format_of
 from jaxlogreg.tables.levels import Vocabulary
 from jaxlogreg.tables.source import Chunk, Dialect, Table, quoted_path
 from jaxlogreg.tables.spool import Piece, Spool
@@ -22,6 +22,11 @@ from jaxlogreg.tables.target import check_so_far, find_target
 MAX_INDEX = 2**31 - 2
 # Every index up to the highest is a term, as in other readers, unless most would be empty.
 _ALWAYS_WHOLE, _EMPTY_RATIO = 2**18, 4
+_EXACT = 2**53  # the parser reads labels as floats, which merge whole numbers from here on
+_NOT_LABELS = {
+    ":": "the label is absent, or has a weight (label:weight), which only a table can give",
+    ",": "a row may have only one label",
+}
 
 
 class LibsvmTable(Table):
@@ -42,13 +47,17 @@ class LibsvmTable(Table):
         with open_text(self.path, self._encoding) as file:
             while lines := file.readlines(BLOCK_BYTES):
                 X, labels = self._parse(lines, line)
+                if codes := self.spelling.missing_numbers:
+                    X.data[np.isin(X.data, codes)] = np.nan
+                if (np.abs(labels) >= _EXACT).any():
+                    labels = np.array([words[0] for words in map(_words, lines) if words])
                 if len(labels):
                     yield ArrayChunk(self, start, len(labels), labels[:, None]), X
                 start, line = start + len(labels), line + len(lines)
 
     def row_number(self, row: int) -> int:
         with open_text(self.path, self._encoding) as file:
-            numbers = (n for n, line in enumerate(file, 1) if line.partition("#")[0].strip())
+            numbers = (n for n, line in enumerate(file, 1) if _words(line))
             return next(islice(numbers, row, None))
 
     def _parse(self, lines: list[str], first: int) -> tuple[csr_array, np.ndarray]:
@@ -56,7 +65,9 @@ class LibsvmTable(Table):
 
         try:
             text = io.BytesIO("\n".join(lines).encode())
-            X, labels = load_svmlight_file(text, n_features=MAX_INDEX + 1, zero_based=True)
+            X, labels = load_svmlight_file(text, zero_based=True)
+            if X.shape[1] > MAX_INDEX + 1:
+                raise OverflowError
             if not np.isinf(X.data).any():
                 return csr_array(X), labels
             cause = "a value is infinite"
@@ -67,9 +78,17 @@ class LibsvmTable(Table):
         if half := len(lines) // 2:  # the parser does not say where; one half fails again
             self._parse(lines[:half], first)
             self._parse(lines[half:], first + half)
+        for mark, meaning in _NOT_LABELS.items():
+            if mark in "".join(_words(lines[0])[:1]):
+                cause = meaning
         raise ValueError(
             f"{quoted_path(self.path)}, row {first}: {cause:.200}, in {quoted(lines[0].strip())}."
         )
+
+
+def _words(line: str) -> list[str]:
+    """The label and the rest; nothing for a line that is blank or a comment."""
+    return line.partition("#")[0].split(maxsplit=1)
 
 
 def complete_rows(X: csr_array, account: Account) -> np.ndarray:
@@ -83,8 +102,8 @@ def complete_rows(X: csr_array, account: Account) -> np.ndarray:
 
 def select(
     values: np.ndarray, indices: np.ndarray, starts: np.ndarray, wanted: np.ndarray
-) -> tuple[csr_array, np.ndarray]:
-    """The matrix of the `wanted` indices, which are sorted, and the entries' that are not."""
+) -> csr_array:
+    """The matrix of the `wanted` indices, which are sorted."""
     if wanted[-1] - wanted[0] == len(wanted) - 1:
         columns = np.clip(indices - wanted[0], 0, len(wanted) - 1)
     else:
@@ -94,7 +113,7 @@ def select(
         values, columns = values[known], columns[known]
         starts = np.append(0, np.cumsum(known))[starts]
     parts = values, columns.astype(np.int32), starts.astype(np.int32)
-    return csr_array(parts, shape=(len(starts) - 1, len(wanted))), indices[~known]
+    return csr_array(parts, shape=(len(starts) - 1, len(wanted)))
 
 
 def read_dataset(
@@ -134,7 +153,7 @@ def read_dataset(
         seen = np.arange(min(seen[0], 1), seen[-1] + 1)
 
     def encode(piece: Piece) -> Batch:
-        X, _ = select(piece["values"], piece["indices"], piece["starts"], seen)
+        X = select(piece["values"], piece["indices"], piece["starts"], seen)
         return Batch(X, class_of[piece["y"]])
 
     encoding = Encoding(indices=runs_of(seen), target=target, spelling=dialect.spelling)

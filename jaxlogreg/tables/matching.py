@@ -1,6 +1,5 @@
 """New files, read for a model that has been fitted: their columns and levels are matched to its."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -10,17 +9,15 @@ import numpy as np
 
 from jaxlogreg.quoting import listed, quoted
 from jaxlogreg.tables.binding import Binding, Choices, bind
-from jaxlogreg.tables.dataset import Account
+from jaxlogreg.tables.dataset import Account, Unseen
 from jaxlogreg.tables.design import Design
 from jaxlogreg.tables.encoding import Encoding, name_of
-from jaxlogreg.tables.files import labels_file, open_table
+from jaxlogreg.tables.files import labels_file, open_tables
 from jaxlogreg.tables.levels import Category
 from jaxlogreg.tables.libsvm import LibsvmTable, complete_rows, select
 from jaxlogreg.tables.numbers import read_extras, read_numbers
 from jaxlogreg.tables.source import Chunk, Dialect, Texts, quoted_path
 from jaxlogreg.tables.spelling import tidy
-
-_UNSEEN_NAMED = 1_000  # for each column; the rest are only counted
 
 
 class Matched(NamedTuple):
@@ -55,10 +52,8 @@ class Matcher:
         if labels := labels_file(paths, choices.target):
             choices = replace(choices, target="-1")
         expected = [*map(name_of, encoding.columns), *filter(None, [choices.target])]
-        for path in paths:
-            table = open_table(path, dialect, expected, labels)
-            self._bindings.append(bind(table, encoding, choices))
-            self.account.rows_above += table.skipped
+        tables = open_tables(paths, dialect, expected, labels, self.account)
+        self._bindings = [bind(table, encoding, choices) for table in tables]
 
     @property
     def kept_names(self) -> list[str]:
@@ -96,12 +91,16 @@ class Matcher:
                 usable = complete_rows(X, self.account)
                 y = self._classes(chunk, 0 if self._choices.labelled else None, usable)
                 X = X if usable.all() else X[usable]
-                X, unseen = select(X.data, X.indices, X.indptr, wanted)
-                if self._choices.guessed and wanted[0] == 1 and 0 in unseen:
+                if self._choices.guessed and wanted[0] == 1 and 0 in X.indices:
                     raise ValueError(f"{quoted_path(table.path)} has index 0: add --zero-based.")
-                indices, counts = np.unique(unseen, return_counts=True)
-                self._count_unseen("index", dict(zip(map(str, indices), counts, strict=True)))
-                yield Matched(usable, X, y, {}, [])
+                known = select(X.data, X.indices, X.indptr, wanted)
+                if known.nnz < X.nnz:
+                    unseen = self.account.unseen.setdefault("index", Unseen())
+                    unseen.rows += int(np.count_nonzero(np.diff(X.indptr - known.indptr)))
+                    indices = X.indices[~np.isin(X.indices, wanted)]
+                    for index, rows in zip(*np.unique(indices, return_counts=True), strict=True):
+                        unseen.add(str(index), str(index), int(rows))
+                yield Matched(usable, known, y, {}, [])
 
     def _classes(self, chunk: Chunk, column: int | None, usable: np.ndarray) -> np.ndarray | None:
         """Rows that have no label are struck from `usable`."""
@@ -133,13 +132,8 @@ class Matcher:
         keys = [category.key(text, self._spelling, mark) for text in texts.spellings]
         level = np.array([index.get(key, -1) for key in keys], np.int32)
         counts = np.bincount(texts.of_row[usable], minlength=len(keys))
-        unseen: Counter[str] = Counter()
         for k in np.flatnonzero((level < 0) & (counts > 0)):
-            unseen[tidy(texts.spellings[k]) if keys[k] else "(missing)"] += counts[k]
-        self._count_unseen(category.name, unseen)
+            unseen = self.account.unseen.setdefault(category.name, Unseen())
+            unseen.rows += (rows := int(counts[k]))
+            unseen.add(keys[k], tidy(texts.spellings[k]) if keys[k] else "(missing)", rows)
         return level[texts.of_row[usable]]
-
-    def _count_unseen(self, name: str, counts: dict[str, int]) -> None:
-        for level, count in counts.items():
-            unseen = self.account.unseen.setdefault(name, Counter())
-            unseen[level if level in unseen or len(unseen) < _UNSEEN_NAMED else ""] += int(count)

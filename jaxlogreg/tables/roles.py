@@ -37,7 +37,9 @@ def roles_in(table: Table, request: Request) -> Roles:
     else:
         others |= {*extras.values()} - {*categorical}
         features = [j for j in range(len(table.names)) if j not in others]
-        left_out = {j: "no name" for j in features if j in table.unnamed - {*categorical}}
+        left_out = {
+            j: table.aside[j] for j in features if j in table.aside and j not in categorical
+        }
     left_out |= {j: "not text or numbers" for j in features if j in table.opaque}
     features = [j for j in features if j not in left_out]
     if table.has_header:  # a saved model could not tell two columns of one name apart

@@ -14,7 +14,8 @@ from jaxlogreg.tables.dataset import Account, Batch, Dataset, Request
 from jaxlogreg.tables.design import Design
 from jaxlogreg.tables.encoding import Encoding
 from jaxlogreg.tables.features import Features
-from jaxlogreg.tables.files import format_of, labels_file, open_table
+from jaxlogreg.tables.files import labels_file, open_tables
+from jaxlogreg.tables.formats import format_of
 from jaxlogreg.tables.levels import Vocabulary
 from jaxlogreg.tables.numbers import read_extras, read_numbers
 from jaxlogreg.tables.roles import positions_in, roles_in
@@ -51,12 +52,11 @@ def _read_tables(
     if labels := labels_file(paths, request.target):
         request = replace(request, target="-1")
     expected = [request.target] if request.target not in (None, "first", "last") else []
-    tables = [open_table(path, dialect, [*filter(None, expected)], labels) for path in paths]
-    scan = _Scan(tables[0], request, spool)
+    tables = open_tables(paths, dialect, [*filter(None, expected)], labels, account := Account())
+    scan = _Scan(tables[0], request, spool, account)
     wanted = [scan.roles.target, *scan.roles.features, *scan.roles.extras.values()]
     positions = [positions_in(table, tables[0], wanted) for table in tables]
     for table, at in zip(tables, positions, strict=True):
-        scan.account.rows_above += table.skipped
         for chunk in table.chunks():
             scan.add(chunk, at)
             progress(scan.account.rows_read)
@@ -65,9 +65,9 @@ def _read_tables(
 
 
 class _Scan:
-    def __init__(self, first: Table, request: Request, spool: Spool) -> None:
+    def __init__(self, first: Table, request: Request, spool: Spool, account: Account) -> None:
         self._first, self._request, self._spool = first, request, spool
-        self.roles, self.account = roles_in(first, request), Account()
+        self.roles, self.account = roles_in(first, request), account
         self._features = Features(first, self.roles, self.account)
         self._labels = Vocabulary(first.names[self.roles.target], first.spelling, is_target=True)
         self._dtype = np.dtype(np.float32)  # until a file has wider numbers

@@ -52,7 +52,8 @@ class Table(ABC):
         self.path, self.spelling, self.has_header = path, dialect.spelling, header is not None
         given = [""] * width if header is None else [tidy(name) for name in header]
         self.names = [name or f"column{j + 1}" for j, name in enumerate(given)]
-        self.unnamed = {j for j, name in enumerate(given) if self.has_header and not name}
+        # Columns that are no features unless the user names them, each with the reason.
+        self.aside = {j: "no name" for j, name in enumerate(given) if self.has_header and not name}
 
     @abstractmethod
     def chunks(self) -> Iterator["Chunk"]: ...

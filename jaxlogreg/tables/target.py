@@ -44,9 +44,7 @@ def find_target(
     _refuse_continuous(levels, any_label)
     if not any_label:
         _refuse_strays(vocabulary, levels)
-    values: list[Any] = labels
-    if category.numeric:
-        values = list(map(float if any("." in label for label in labels) else int, labels))
+    values: list[Any] = list(map(int, labels)) if category.numeric else labels
     class_of = np.arange(len(labels))
     if positive is not None:
         if (chosen := category.index(spelling).get(category.key(positive, spelling))) is None:
@@ -61,7 +59,9 @@ def find_target(
             else [f"not {labels[chosen]}", labels[chosen]]
         )
     # Labels are in order whatever their case. NumPy's own text arrays are searched as if sorted.
-    classes = np.array(values, object if isinstance(values[0], str) else None)
+    # Its floats would merge whole numbers that are too large for int64.
+    fits = all(isinstance(value, int) and abs(value) < 2**63 for value in values)
+    classes = np.array(values, np.int64 if fits else object)
     return Target(category, tuple(class_of.tolist())), classes, class_of[levels.of_spelling]
 
 
@@ -72,10 +72,10 @@ def _labels(levels: Levels) -> list[str]:
 def _refuse_continuous(levels: Levels, any_label: bool) -> None:
     labels, name = _labels(levels), quoted(levels.category.name)
     fractions = [label for label in labels if levels.category.numeric and "." in label]
-    if len(labels) > 2 and len(fractions) > 1:
+    if fractions:
         raise ValueError(
             f"The target {name} looks continuous, with values such as {listed(fractions[:3])}. "
-            "Logistic regression needs class labels."
+            "A class is a whole number or a word, and fractions are not classes."
         )
     if len(labels) > MAX_LABELS:
         raise ValueError(

@@ -60,6 +60,23 @@ def test_rows_line_up_and_unseen_levels_are_counted(fitted, monkeypatch):
     assert "in 2 rows: 'Rome' (2)" in result.stderr
 
 
+def test_every_unseen_level_is_counted_once(fitted):
+    write([[40, 1, f"{name} {i}"] for name in ("Town", "TOWN") for i in range(1_500)], HEADER[:3])
+    message = fitted("predict model new.csv").stderr
+    assert "in 3,000 rows: 'Town 0' (2)" in message
+    assert "and 1,496 more." in message
+
+
+def test_a_folder_or_one_of_its_files_can_be_predicted(fitted):
+    frame = pd.read_csv("people.csv").assign(row=range(120))
+    frame.to_parquet("parts", partition_cols=["town"])
+    for data in ("parts", str(next(Path("parts").glob("*Oslo*/*")))):
+        found = table(fitted("predict model --keep row", data))
+        np.testing.assert_allclose(found.probability_yes, CHANCES[found.row])
+    assert len(found) == X[:, 3].sum()
+    assert "also an input" in fitted("fit parts -t sick -o", data, code=2).stderr
+
+
 def test_a_blank_line_is_a_row_of_a_single_column(run):
     run("fit people.csv --target sick --features dose -o model")
     Path("new.csv").write_text("dose\n1.5\n\n2.5\n")
@@ -118,6 +135,14 @@ def test_a_saved_model_has_the_loss_of_its_fit(run, options):
     assert run("evaluate model people.csv --json")["log_loss"] == pytest.approx(fit["log_loss"])
 
 
+def test_huge_labels_keep_every_digit(run):
+    labels = {"no": 2**64 + 1, "yes": 2**64 + 2}
+    write(changed(ROWS, "sick", labels.get))
+    assert run("fit new.csv -t sick -o model --json")["classes"] == [*labels.values()]
+    assert run("evaluate model new.csv --json")["log_loss"] == pytest.approx(log_loss(Y, CHANCES))
+    assert f"probability_{2**64 + 2}" in run("predict model new.csv").stdout
+
+
 def test_files_without_a_header_go_by_position(run):
     write([[row[-1], *row[:-1]] for row in ROWS], None)
     run("fit new.csv --target 1 -o model")
@@ -131,11 +156,11 @@ def test_files_without_a_header_go_by_position(run):
 def test_libsvm_files_may_differ_in_their_highest_index(run):
     dump_svmlight_file(X, Y, "train", zero_based=False)
     run("fit train -o model")
-    Path("test").write_text("0 2:1.5\n1 2:1.5 9:4\n")
+    Path("test").write_text("0 2:1.5\n1 2:1.5 9:4 12:1\n")
     result = run("predict model test")
     expected = expit(1.5 * MODEL.coef[1] + MODEL.intercept)
     np.testing.assert_allclose(table(result).probability_1, [expected] * 2)
-    assert "'9' (1)" in result.stderr
+    assert "in 1 row: '9' (1), '12' (1)" in result.stderr
     assert "not in LIBSVM format" in run("predict model people.csv", code=2).stderr
 
 

@@ -112,7 +112,7 @@ def test_weights_and_offsets(read):
         (["Yes", "no", "YES ", "Yes"], ["no", "Yes"]),
         (["<=50K", ">50K"], ["<=50K", ">50K"]),
         (["A+", "A-", "A"], ["A", "A+", "A-"]),
-        (["0.5", "1", "1.0"], [0.5, 1]),
+        ([-1, 2**63 + 1, 2**63 + 2], [-1, 2**63 + 1, 2**63 + 2]),
     ],
 )
 def test_classes(read, labels, classes):
@@ -149,6 +149,9 @@ def test_a_stray_label_is_no_class_unless_asked(read, labels, message):
 def test_targets_that_cannot_be_fitted(read):
     with pytest.raises(ValueError, match="looks continuous, with values"):
         read(as_text(ROWS), target="dose", any_label=True)
+    for labels in (["0.1", "0.9"], ["0", "0.5", "1"], ["0,1", "0,9"]):
+        with pytest.raises(ValueError, match="fractions are not classes"):
+            read(one_column(range(60), labels * 30), any_label=True)
     with pytest.raises(ValueError, match="only one class, 'no'"):
         read(as_text(changed(ROWS, "sick", "no")))
     with pytest.raises(ValueError, match="cannot be an input"):
