@@ -10,6 +10,7 @@ from jaxlogreg.fitting.model import Model
 from jaxlogreg.maths.sums import Params
 from jaxlogreg.quoting import counted, listed, quoted
 from jaxlogreg.tables.dataset import Account, Dataset
+from jaxlogreg.tables.units import PERCENT
 
 _WHOLE, _CUT = 60, 40  # a table of over _WHOLE rows is cut to _CUT
 
@@ -34,10 +35,11 @@ def what_was_read(dataset: Dataset) -> str:
         if len(classes) == 2
         else f"{len(classes):,} classes, {listed(classes, 8)}"
     )
+    percentages = [name for name, unit in encoding.units.items() if unit == PERCENT]
     return (
         f"Read {counted(dataset.account.rows_read, 'row')} and {columns}.\n"
         f"Target {quoted(encoding.target.labels.name)}: {labels}."
-    )
+    ) + bool(percentages) * f"\nRead {listed(percentages)} as fractions: 1% is 0.01."
 
 
 def print_as_text(findings: Findings, *, every_term: bool) -> None:

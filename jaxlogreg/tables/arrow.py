@@ -8,7 +8,6 @@ from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -17,7 +16,6 @@ import pyarrow.compute as pc
 from jaxlogreg.tables.source import Chunk, Texts
 from jaxlogreg.tables.spelling import DOUBTFUL
 
-T = TypeVar("T")
 _PROBE = 64  # a failing cast spends long on each bad cell, so a few cells are tried first
 
 
@@ -90,7 +88,7 @@ def holds(cells: pa.Array, byte: bytes) -> bool:
     return byte in bytes(cells.buffers()[2] or b"")
 
 
-def read_ahead(items: Iterator[T]) -> Generator[T, None, None]:
+def read_ahead[T](items: Iterator[T]) -> Generator[T, None, None]:
     """Have a thread make the next item while the caller works on this one."""
     with ThreadPoolExecutor(1) as thread:
         coming = thread.submit(next, items, None)

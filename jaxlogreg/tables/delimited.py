@@ -144,10 +144,13 @@ class TextTable(Table):
             if len(row) != self._layout.width:
                 if any("\n" in cell for cell in row):
                     self._check_quotes()
+                mixed = len(" ".join(row).split()) == self._layout.width
+                hint = " If tabs and spaces both separate cells, add --delimiter space."
+                hint *= mixed and self._layout.delimiter == "\t"
                 raise ValueError(
                     f"{quoted_path(self.path)}, row {number} has {counted(len(row), 'cell')} where "
                     f"the others have {self._layout.width}: "
-                    f"{quoted(self._layout.delimiter.join(row))}."
+                    f"{quoted(self._layout.delimiter.join(row))}.{hint}"
                 ) from None
 
     def _check_quotes(self) -> None:

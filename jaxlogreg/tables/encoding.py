@@ -5,7 +5,7 @@ renamed and never changes its meaning, a new one needs a default, and `VERSION` 
 reader that ignored the addition would predict wrongly.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -28,6 +28,7 @@ class Encoding:
     offset: str | None = None
     width: int | None = None  # of the file, if its columns went by position
     spelling: Spelling = field(default_factory=Spelling)
+    units: Mapping[str, str] = field(default_factory=dict)  # of money and percentages, by column
 
     @property
     def categories(self) -> list[Category]:
@@ -67,6 +68,7 @@ class Encoding:
             "width": self.width,
             "missing": list(self.spelling.missing),
             "keep_case": self.spelling.keep_case,
+            "units": dict(self.units),
         }
 
     @classmethod
@@ -90,6 +92,7 @@ class Encoding:
                 offset=saved["offset"],
                 width=saved["width"],
                 spelling=Spelling(tuple(saved["missing"]), saved["keep_case"]),
+                units=dict(saved.get("units", {})),
             )
             size = sum(last - first + 1 for first, last in runs or ()) + encoding.sizes().sum()
             if size != terms or set(encoding.target.class_of) != set(range(classes)):

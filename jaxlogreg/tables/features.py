@@ -13,7 +13,7 @@ from jaxlogreg.tables.levels import MAX_LEVELS, Category, Vocabulary
 from jaxlogreg.tables.numbers import not_a_number
 from jaxlogreg.tables.roles import Roles
 from jaxlogreg.tables.source import Chunk, Table
-from jaxlogreg.tables.spelling import is_numeral
+from jaxlogreg.tables.spelling import is_amount
 
 # Text that is this distinct after so many rows would go on to pass the limit on levels.
 _EARLY_ROWS, _EARLY_DISTINCT = 100_000, 0.995
@@ -100,7 +100,7 @@ class Features:
             return None
         kind = "category" if j in self._declared else kind_of(present)
         if kind == "number":
-            word = next((text for text in present if not is_numeral(text)), None)
+            word = next((text for text in present if not is_amount(text)), None)
             cell, text = vocabulary.first_cell(vocabulary.number_of(word) if word else 1)
             raise not_a_number(cell, text, self._first.mark)
         if kind == "date":

@@ -57,9 +57,11 @@ def _judge_partitions(tables: Sequence[ColumnarTable]) -> None:
     values: dict[str, Counter[str]] = defaultdict(Counter)
     for table in tables:
         for j, value in table.partitions.items():
-            values[table.names[j]][value] += 1
+            values[table.names[j]][value if table.spelling.key(value) else ""] += 1
     constant = {name for name, counts in values.items() if len(counts) == 1}
-    words = {name for name, counts in values.items() if kind_of(counts) == "category"}
+    for counts in values.values():
+        del counts[""]
+    words = {name for name, counts in values.items() if counts and kind_of(counts) == "category"}
     for table in tables:
         table.aside |= {j: "one value only" for j in table.partitions if table.names[j] in constant}
         table.categories |= {j for j in table.partitions if table.names[j] in words}

@@ -28,7 +28,7 @@ def expand(paths: Sequence[Path]) -> tuple[list[Path], list[Path]]:
             (files if is_part else others).append(file)
         if len(files) == before:
             raise ValueError(
-                f"{quoted_path(path)} is a folder that holds no Parquet files; name the files in it."
+                f"{quoted_path(path)} is a folder with no Parquet files; name the files in it."
             )
     return files, others
 

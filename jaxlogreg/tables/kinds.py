@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from itertools import islice
 from typing import Literal
 
-from jaxlogreg.tables.spelling import is_numeral, plain
+from jaxlogreg.tables.spelling import is_amount, is_none, plain
 
 Kind = Literal["number", "date", "category"]
 
@@ -27,14 +27,14 @@ _AMOUNT = re.compile(r"[-+(<>~' ]*(\W?|[A-Z]{3} )[-+ ]*\d[\d.,' ]*(\D{0,12})")
 def kind_of(counts: Mapping[str, int]) -> Kind:
     """`counts` are of the values that are not missing.
 
-    "number" is also the verdict on numbers that are mixed with words or carry a unit. Reading the
-    column then fails at the first such cell, which the user can mend or declare.
+    "number" is also the verdict on numbers that are mixed with words or carry a unit such as kg.
+    Reading the column then fails at the first such cell, which the user can mend or declare.
     """
     counts = dict(islice(counts.items(), 0, None, len(counts) // _JUDGED + 1))
     total = sum(counts.values())
-    words = {text: count for text, count in counts.items() if not is_numeral(text)}
+    words = {text: count for text, count in counts.items() if not is_amount(text)}
     numbers = 1 - sum(words.values()) / total
-    if numbers >= 0.9:
+    if numbers >= 0.9 or (numbers > 0 and all(map(is_none, words))):
         return "number"
     if 2 * sum(count for text, count in words.items() if _DATE.fullmatch(plain(text))) > total:
         return "date"

@@ -1,18 +1,22 @@
 """Where the table lies in a text file, judged from its first rows: delimiter, title, header."""
 
 import csv
+import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
 from jaxlogreg.quoting import counted, quoted
 from jaxlogreg.tables.source import Dialect
-from jaxlogreg.tables.spelling import Spelling, decimal_mark, is_numeral, plain
+from jaxlogreg.tables.spelling import Spelling, decimal_mark, is_amount, is_numeral, plain
 
 # In order of preference: decimal commas make a file of semicolons look like one of commas.
 _DELIMITERS = "\t;|, "
 _ROWS_ABOVE = 50  # the most that may stand above the header
 _JUDGED_COLUMNS = 200  # enough to tell a header from data
+_SHORT = 20  # rows; in so few, a column may be distinct by chance
+# R's write.table: quoted names, then rows that start with a quoted name of their own.
+_WRITE_TABLE = re.compile(r'"[^"\s][^"]*"( "[^"]*")*[\r\n]+"[^"]*" [^,;|\s]')
 
 Row = list[str]
 
@@ -28,8 +32,8 @@ class Layout(NamedTuple):
 
 def split(lines: Iterable[str], delimiter: str, *, strict: bool = False) -> Iterator[Row]:
     csv.field_size_limit(2**31 - 1)
-    if delimiter == " ":
-        lines = (line.strip() + "\n" for line in lines)
+    if delimiter == " ":  # any run of spaces and tabs; R puts a backslash before an inner quote
+        lines = (line.strip().replace("\t", " ").replace('\\"', '""') + "\n" for line in lines)
     return csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
 
 
@@ -39,19 +43,27 @@ def is_blank(row: Row) -> bool:
 
 def find_layout(lines: list[str], dialect: Dialect, names: Collection[str]) -> Layout:
     """`names` are columns that the caller expects. A row that holds one is the header."""
-    delimiter = dialect.delimiter or max(_DELIMITERS, key=lambda one: _agreement(lines, one))
+    from_r = dialect.delimiter in (None, " ") and bool(_WRITE_TABLE.match("".join(lines[:2])))
+    delimiter = " " if from_r else dialect.delimiter or _delimiter(lines, names)
     rows = {n: row for n, row in enumerate(split(lines, delimiter)) if not is_blank(row)}
     if not rows:
         raise ValueError("it holds no values.")
     width = _usual_width(rows.values())
-    at = None if dialect.header is False else _header_row(rows, width, dialect, names)
+    if dialect.header is False:
+        at = None
+    elif from_r and len(rows[0]) == width - 1:
+        at, rows[0] = 0, ["", *rows[0]]
+    else:
+        at = _header_row(rows, width, dialect, names)
     if at is None:
         start = next(n for n, row in rows.items() if not _is_title(row, width) or n == max(rows))
     else:
         start = at + 1
         data = [row for n, row in rows.items() if n > at] or [rows[at]]
         width = _usual_width(data)
-        rows[at] = _aligned(rows[at], data, width, at)
+        # A decimal comma that has no quotes also gives each row one cell more than the header.
+        doubtful = delimiter == "," and not lines[-1].startswith('"') and len(data) <= _SHORT
+        rows[at] = _aligned(rows[at], data, width, at, doubtful)
     cells = (cell for n, row in rows.items() if n >= start for cell in row)
     return Layout(
         delimiter,
@@ -68,17 +80,41 @@ def _usual_width(rows: Iterable[Row]) -> int:
     return Counter(map(len, reversed(list(rows)))).most_common(1)[0][0]
 
 
+def _delimiter(lines: list[str], names: Collection[str]) -> str:
+    shares = {one: _agreement(lines, one) for one in _DELIMITERS}
+    if any("\t" in line.strip() for line in lines):
+        shares["\t"] = max(shares["\t"], _agreement([line.rstrip() for line in lines], "\t"))
+        if shares[" "] == 1 and _tabs_cut_too_little(lines, names):
+            shares["\t"] = 0
+        shares[" "] *= shares[" "] > 0.9
+    else:  # the last resort, since words have spaces between them too
+        shares[" "] = 1e-9 if _is_spaced(lines) else -1
+    return max(shares, key=shares.__getitem__)
+
+
 def _agreement(lines: list[str], delimiter: str) -> float:
     """The share of rows that the delimiter cuts into the same number of cells."""
-    if not any(delimiter in line for line in lines):
+    if delimiter != " " and not any(delimiter in line for line in lines):
         return 0
     rows = [row for row in split(lines, delimiter) if not is_blank(row)]
     if not rows or (width := _usual_width(rows)) == 1:
         return 0
-    share = sum(len(row) == width for row in rows) / len(rows)
-    if delimiter == " ":  # the last resort, since words have spaces between them too
-        return 1e-9 if share > 0.9 and any(map(is_numeral, rows[-1])) else -1
-    return share
+    return sum(len(row) == width for row in rows) / len(rows)
+
+
+def _tabs_cut_too_little(lines: list[str], names: Collection[str]) -> bool:
+    """Whether they leave several numbers in one cell, or an expected name beside another."""
+    header, *rows = (row for row in split(lines, "\t") if not is_blank(row))
+    if {*names} & {*" ".join(header).split()} - {*map(str.strip, header)}:
+        return True
+    words = (cell.split() for row in rows for cell in row if not is_numeral(cell))
+    return any(len(each) > 1 and all(map(is_numeral, each)) for each in words)
+
+
+def _is_spaced(lines: list[str]) -> bool:
+    rows = [row for row in split(lines, " ") if not is_blank(row)]
+    has_row_names = bool(rows) and {len(row) - 1 for row in rows[1:]} == {len(rows[0])} != {1}
+    return (has_row_names or _agreement(lines, " ") > 0.9) and any(map(is_amount, rows[-1]))
 
 
 def _is_title(row: Row, width: int) -> bool:
@@ -125,17 +161,19 @@ def _header_row(
 
 def _mostly_numbers(cells: list[str], spelling: Spelling) -> bool:
     present = [cell for cell in cells if spelling.key(cell) is not None]
-    return 2 * sum(map(is_numeral, present)) >= len(present) > 0
+    return 2 * sum(map(is_amount, present)) >= len(present) > 0
 
 
-def _aligned(header: Row, data: list[Row], width: int, at: int) -> Row:
+def _aligned(header: Row, data: list[Row], width: int, at: int, doubtful: bool) -> Row:
     """The header, with one name for each cell of a row."""
     if len(header) > width and is_blank(header[width:]):
         return header[:width]
     if len(header) < width and all(is_blank(row[len(header) :]) for row in data):
         return header + [""] * (width - len(header))
     firsts = [row[0] for row in data]
-    if len(header) == width - 1 > 1 and len(set(firsts)) == len(firsts) > 20:
+    counting = firsts == [str(n + 1) for n in range(len(firsts))]
+    are_names = not doubtful or counting or not any(map(is_numeral, firsts))
+    if len(header) == width - 1 > 1 and len(set(firsts)) == len(firsts) and are_names:
         return ["", *header]  # R's write.table gives no name to its column of row names
     if len(header) != width:
         raise ValueError(

@@ -9,9 +9,10 @@ import numpy as np
 
 from jaxlogreg.quoting import quoted
 from jaxlogreg.tables.source import Chunk, Table, quoted_path
-from jaxlogreg.tables.spelling import Spelling, code, tidy
+from jaxlogreg.tables.spelling import Spelling, code, is_none, tidy
 
 MAX_LEVELS = 2_000_000
+TRUTHS = [{"yes", "y", "true", "t", "1"}, {"no", "n", "false", "f", "0"}]
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class Category:
 
     def key(self, text: str | None, spelling: Spelling, mark: str = ".") -> str | None:
         key_of = spelling.key if self.is_target else spelling.loose_key
-        if text is None or (key := key_of(text)) is None:
+        if text is None or (key := key_of(text)) is None or (self.numeric and is_none(text)):
             return None
         return spelling.key(code(text, mark) or key) if self.numeric else key
 
@@ -49,6 +50,7 @@ class Vocabulary:
         self._counts = np.zeros(1, np.int64)
         self._is_missing = np.ones(1, bool)
         self._codes: list[str | None] | None = [None]  # until a spelling is not a number
+        self._nones: list[int] = []  # the spellings of Python's None
         self._origins: list[tuple[int, Table, int, np.ndarray]] = []
 
     def add(self, chunk: Chunk, column: int) -> np.ndarray:
@@ -68,7 +70,7 @@ class Vocabulary:
 
     @property
     def is_numeric(self) -> bool:
-        return self._codes is not None
+        return self._codes is not None and any(self._codes)
 
     def is_missing(self, numbers: np.ndarray) -> np.ndarray:
         return self._is_missing[numbers]
@@ -103,7 +105,7 @@ class Vocabulary:
         """In sorted order, the missing level last, each under its commonest spelling."""
         numeric = self.is_numeric
         words = Category(self.name, (), is_target=self._is_target)
-        texts: Sequence[str | None] = self._codes or list(self._numbers)
+        texts: Sequence[str | None] = (numeric and self._codes) or list(self._numbers)
         groups: dict[str | None, list[int]] = {}
         for number in np.argsort(-self._counts, kind="stable")[: np.count_nonzero(self._counts)]:
             key = None if self._is_missing[number] else words.key(texts[number], self._spelling)
@@ -124,13 +126,24 @@ class Vocabulary:
 
     def _describe(self, new: list[str], mark: str) -> None:
         missing = [self._spelling.key(text) is None for text in new]
+        known = len(self._is_missing)
+        self._nones += [known + k for k, text in enumerate(new) if is_none(text) and not missing[k]]
         for k, text in enumerate(new):
             if self._codes is None:
                 break
             self._codes.append(None if missing[k] else code(text, mark))
             if (number := self._codes[-1]) is not None:
                 missing[k] = self._spelling.key(number) is None
-            elif not missing[k]:
+            elif not (missing[k] or is_none(text)):
                 self._codes = None
         self._is_missing = np.append(self._is_missing, missing)
         self._counts = np.append(self._counts, np.zeros(len(new), np.int64))
+        if self._nones and not self._is_target:
+            self._is_missing[self._nones] = self.is_numeric
+        elif self._nones and (self.is_numeric or self._is_yes_or_no()):
+            self._is_missing[self._nones] = True  # for good, as rows are dropped for it
+
+    def _is_yes_or_no(self) -> bool:
+        keys = {self._spelling.key(text) for text in self._numbers if not is_none(text)}
+        words = {key.casefold() for key in keys if key}
+        return words <= set().union(*TRUTHS) and all(words & truth for truth in TRUTHS)

@@ -15,9 +15,9 @@ from jaxlogreg.tables.encoding import Encoding, name_of
 from jaxlogreg.tables.files import labels_file, open_tables
 from jaxlogreg.tables.levels import Category
 from jaxlogreg.tables.libsvm import LibsvmTable, complete_rows, select
-from jaxlogreg.tables.numbers import read_extras, read_numbers
+from jaxlogreg.tables.numbers import NumberReader
 from jaxlogreg.tables.source import Chunk, Dialect, Texts, quoted_path
-from jaxlogreg.tables.spelling import tidy
+from jaxlogreg.tables.spelling import is_none, tidy
 
 
 class Matched(NamedTuple):
@@ -67,10 +67,12 @@ class Matcher:
 
     def _tables(self) -> Iterator[Matched]:
         design, account, numeric = Design(self._encoding), self.account, self._encoding.numbers
+        fitted = [*numeric, *filter(None, [self._encoding.offset])]
+        reader = NumberReader({**dict.fromkeys(fitted, ""), **self._encoding.units})
         for binding in self._bindings:
             for chunk in binding.table.chunks():
-                numbers = read_numbers(chunk, binding.numbers)
-                extras = read_extras(chunk, binding.extras)
+                numbers = reader.read(chunk, binding.numbers, numeric)
+                extras = reader.read_extras(chunk, binding.extras)
                 usable = account.usable(np.isnan(numbers), numeric)
                 for role, j in binding.extras.items():
                     absent = np.isnan(extras[role])[:, None]
@@ -109,7 +111,9 @@ class Matcher:
         (labels, index), texts = self._indices[0], chunk.texts(column)
         keys = [labels.key(text, self._spelling, chunk.table.mark) for text in texts.spellings]
         for k, key in enumerate(keys):
-            if key is not None and key not in index:
+            if key not in index and is_none(texts.spellings[k]):
+                keys[k] = None
+            elif key is not None and key not in index:
                 raise ValueError(
                     f"{chunk.cell(texts.first_row(k), column)}: the label "
                     f"{quoted(texts.spellings[k].strip())} is none of the model's, which are "

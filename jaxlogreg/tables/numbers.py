@@ -1,47 +1,95 @@
 """Columns of numbers. A cell that is neither a number nor missing is an error."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from jaxlogreg.quoting import quoted
 from jaxlogreg.tables.source import Chunk
-from jaxlogreg.tables.spelling import is_numeral
+from jaxlogreg.tables.spelling import is_amount
+from jaxlogreg.tables.units import PERCENT
 
 
-def read_numbers(chunk: Chunk, columns: Sequence[int]) -> np.ndarray:
-    """Shape (rows, columns): finite, or NaN where a value is missing."""
-    if not columns:
-        return np.empty((chunk.size, 0))
-    numbers = chunk.quick_numbers(columns)
-    if numbers is None:
-        numbers = np.stack([_one_column(chunk, j) for j in columns]).T
-    if codes := chunk.table.spelling.missing_numbers:
-        numbers = np.where(np.isin(numbers, np.array(codes, numbers.dtype)), np.nan, numbers)
-    if (infinite := np.isinf(numbers)).any():
-        row, k = np.argwhere(infinite)[0]
-        texts = chunk.texts(columns[k])
-        raise ValueError(
-            f"{chunk.cell(row, columns[k])}: {quoted(texts.spellings[texts.of_row[row]])} is not a "
-            "finite number. Mend it, or name it with --missing."
+class NumberReader:
+    """It holds each column to one unit, through all the files of a fit and of its predictions.
+
+    A plain number may stand among money. Among percentages 5 could be 5% or 500%, so it may not.
+    """
+
+    def __init__(self, units: Mapping[str, str]) -> None:
+        self.units = dict(units)  # by name, of the columns seen so far; "" for plain numbers
+
+    def read(self, chunk: Chunk, columns: Sequence[int], names: Sequence[str]) -> np.ndarray:
+        """Shape (rows, columns): finite, or NaN where a value is missing."""
+        if not columns:
+            return np.empty((chunk.size, 0))
+        numbers = self._plain(chunk, columns, names)
+        if numbers is None:
+            pairs = zip(columns, names, strict=True)
+            numbers = np.stack([self._one_column(chunk, j, name) for j, name in pairs]).T
+        if codes := chunk.table.spelling.missing_numbers:
+            numbers = np.where(np.isin(numbers, np.array(codes, numbers.dtype)), np.nan, numbers)
+        if (infinite := np.isinf(numbers)).any():
+            row, k = np.argwhere(infinite)[0]
+            texts = chunk.texts(columns[k])
+            raise ValueError(
+                f"{chunk.cell(row, columns[k])}: {quoted(texts.spellings[texts.of_row[row]])} is "
+                "not a finite number. Mend it, or name it with --missing."
+            )
+        return numbers
+
+    def read_extras(self, chunk: Chunk, columns: Mapping[str, int]) -> dict[str, np.ndarray]:
+        """The columns of the "weight" and the "offset", where there are such."""
+        extras = {
+            role: self.read(chunk, [j], [chunk.table.names[j]])[:, 0] for role, j in columns.items()
+        }
+        if "weight" in extras and (negative := extras["weight"] < 0).any():
+            row = int(np.argmax(negative))
+            raise ValueError(
+                f"{chunk.cell(row, columns['weight'])}: the weight {extras['weight'][row]:g} is "
+                "negative."
+            )
+        return extras
+
+    def _plain(
+        self, chunk: Chunk, columns: Sequence[int], names: Sequence[str]
+    ) -> np.ndarray | None:
+        if PERCENT in map(self.units.get, names):
+            return None
+        if (numbers := chunk.quick_numbers(columns)) is not None:
+            for name in names:
+                self.units.setdefault(name, "")
+        return numbers
+
+    def _one_column(self, chunk: Chunk, column: int, name: str) -> np.ndarray:
+        if (numbers := self._plain(chunk, [column], [name])) is not None:
+            return numbers[:, 0]
+        table, texts = chunk.table, chunk.texts(column)
+        values, units = zip(
+            *(table.spelling.amount(text, table.mark) for text in texts.spellings), strict=True
         )
-    return numbers
-
-
-def read_extras(chunk: Chunk, columns: Mapping[str, int]) -> dict[str, np.ndarray]:
-    """The columns of the "weight" and the "offset", where there are such."""
-    extras = {role: read_numbers(chunk, [j])[:, 0] for role, j in columns.items()}
-    if "weight" in extras and (negative := extras["weight"] < 0).any():
-        row = int(np.argmax(negative))
-        raise ValueError(
-            f"{chunk.cell(row, columns['weight'])}: the weight {extras['weight'][row]:g} is "
-            "negative."
-        )
-    return extras
+        if None in values:
+            stray = values.index(None)
+            cell = chunk.cell(texts.first_row(stray), column)
+            raise not_a_number(cell, texts.spellings[stray], table.mark)
+        numbers = np.array(values, float)
+        telling = {k: unit for k, unit in enumerate(units) if unit or abs(numbers[k]) > 0}
+        for unit, _ in Counter(telling.values()).most_common():
+            known = self.units.setdefault(name, unit)
+            if unit != known and (PERCENT in (unit, known) or (unit and known)):
+                stray = next(k for k in telling if telling[k] == unit)
+                raise ValueError(
+                    f"{chunk.cell(texts.first_row(stray), column)}: "
+                    f"{quoted(texts.spellings[stray])} is {_described(unit)}, where the column's "
+                    f"other values, here or in the fit, are {_described(known)}. Use one unit."
+                )
+            self.units[name] = known or unit
+        return numbers[texts.of_row]
 
 
 def not_a_number(cell: str, text: str, mark: str) -> ValueError:
-    if not is_numeral(text):
+    if not is_amount(text):
         return ValueError(
             f"{cell}: {quoted(text)} is not a plain number, in a column of numbers. Mend it, name "
             "it with --missing, or give the column to --categorical or --ignore."
@@ -54,13 +102,5 @@ def not_a_number(cell: str, text: str, mark: str) -> ValueError:
     return ValueError(f"{cell}: {quoted(text)} {cause}. Give --decimal . or --decimal ,")
 
 
-def _one_column(chunk: Chunk, column: int) -> np.ndarray:
-    if (numbers := chunk.quick_numbers([column])) is not None:
-        return numbers[:, 0]
-    table, texts = chunk.table, chunk.texts(column)
-    values = [table.spelling.number(text, table.mark) for text in texts.spellings]
-    if None in values:
-        stray = values.index(None)
-        cell = chunk.cell(texts.first_row(stray), column)
-        raise not_a_number(cell, texts.spellings[stray], table.mark)
-    return np.array(values, float)[texts.of_row]
+def _described(unit: str) -> str:
+    return f"in {quoted(unit)}" if unit else "without a unit"

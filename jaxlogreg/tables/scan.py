@@ -17,7 +17,7 @@ from jaxlogreg.tables.features import Features
 from jaxlogreg.tables.files import labels_file, open_tables
 from jaxlogreg.tables.formats import format_of
 from jaxlogreg.tables.levels import Vocabulary
-from jaxlogreg.tables.numbers import read_extras, read_numbers
+from jaxlogreg.tables.numbers import NumberReader
 from jaxlogreg.tables.roles import positions_in, roles_in
 from jaxlogreg.tables.source import Chunk, Dialect, Table
 from jaxlogreg.tables.spool import Piece, Spool
@@ -70,6 +70,7 @@ class _Scan:
         self.roles, self.account = roles_in(first, request), account
         self._features = Features(first, self.roles, self.account)
         self._labels = Vocabulary(first.names[self.roles.target], first.spelling, is_target=True)
+        self._reader = NumberReader({})
         self._dtype = np.dtype(np.float32)  # until a file has wider numbers
 
     def add(self, chunk: Chunk, at: Mapping[int, int]) -> None:
@@ -77,8 +78,10 @@ class _Scan:
         if (new := features.decide(chunk, at)) and self.account.rows_read:
             self._start_again([names[j] for j in new])
         labels = self._labels.add(chunk, at[roles.target])
-        numbers = read_numbers(chunk, [at[j] for j in features.numbers])
-        extras = read_extras(chunk, {role: at[j] for role, j in roles.extras.items()})
+        numbers = self._reader.read(
+            chunk, [at[j] for j in features.numbers], [names[j] for j in features.numbers]
+        )
+        extras = self._reader.read_extras(chunk, {role: at[j] for role, j in roles.extras.items()})
         spellings = {j: words.add(chunk, at[j]) for j, words in features.categories.items()}
 
         keep = filled = ~chunk.blank()
@@ -128,6 +131,7 @@ class _Scan:
             offset=extras.get("offset"),
             width=None if first.has_header else len(first.names),
             spelling=first.spelling,
+            units={name: unit for name, unit in self._reader.units.items() if unit},
         )
         design, dtype = Design(encoding), self._dtype
 

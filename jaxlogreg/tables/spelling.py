@@ -13,8 +13,11 @@ from decimal import Decimal
 from functools import cached_property
 from math import nan
 
-MISSING = ("", "NA", "N/A", "#N/A", "<NA>", "NaN", "null", "?", "(missing)")
-_AS_NUMBERS = {".": nan, "none": nan, "false": 0.0, "true": 1.0}  # among words these are levels
+from jaxlogreg.tables.units import PERCENT, split_unit
+
+MISSING = ("", "NA", "N/A", "#N/A", "<NA>", "NaN", "null", "?", ".", "(missing)")
+# In a column of numbers, whatever the spellings of missing are.
+_AS_NUMBERS = {".": nan, "none": nan, "false": 0.0, "true": 1.0}
 
 # A file's decimal mark is "." or ",", or one of these when its first rows do not show it.
 USUAL, DOUBTFUL = "", "?"  # 1.234 is a fraction; it could as well be a thousand and more
@@ -61,6 +64,14 @@ class Spelling:
         digits = _with_point(text, mark)
         return _AS_NUMBERS.get(text) if digits is None else float(digits)
 
+    def amount(self, text: str, mark: str) -> tuple[float | None, str]:
+        """`number` for text that may have a unit, and the unit. 8.9% is 0.089."""
+        if (value := self.number(text, mark)) is not None:
+            return value, ""
+        numeral, unit = split_unit(plain(text))
+        digits = _with_point(numeral, _mark_of_amount(numeral, unit, mark)) if unit else None
+        return None if digits is None else float(digits + "e-2" * (unit == PERCENT)), unit
+
     @cached_property
     def missing_numbers(self) -> list[float]:
         """Codes such as -999 that stand for a missing value, however a file writes them."""
@@ -86,20 +97,42 @@ def is_numeral(text: str) -> bool:
     return bool(_PLAIN.fullmatch(text) or _GROUPED.fullmatch(text))
 
 
+def is_amount(text: str) -> bool:
+    """Whether the text is a number, with or without a unit."""
+    return is_numeral(split_unit(plain(text))[0])
+
+
+def is_none(text: str) -> bool:
+    """Python's missing value, which among words is a level, as beside "mild" and "severe"."""
+    return text.strip().casefold() == "none"
+
+
 def decimal_mark(cells: Iterable[str], delimiter: str) -> str:
     """The mark that most of the numbers which can be read one way only agree on."""
     votes: Counter[str] = Counter()
     doubtful = False
-    for text in {plain(cell) for cell in cells if "." in cell or "," in cell}:
-        possible = [mark for mark in ".," if _with_point(text, mark) is not None]
-        votes.update(possible if len(possible) == 1 else [])
-        doubtful |= len(possible) == 2
+    texts = {plain(cell) for cell in cells if "." in cell or "," in cell}
+    # Amounts have a say only where plain numbers leave it open.
+    for numerals in (texts, {split_unit(text)[0] for text in texts}):
+        for text in () if votes else numerals:
+            possible = [mark for mark in ".," if _with_point(text, mark) is not None]
+            votes.update(possible if len(possible) == 1 else [])
+            doubtful |= len(possible) == 2
     if len(votes) == 2 and delimiter != ",":
         return DOUBTFUL
     if votes:
         return "," if votes[","] > votes["."] else "."
     # Semicolons are what a spreadsheet writes where the comma is the decimal mark.
     return DOUBTFUL if doubtful and delimiter == ";" else USUAL
+
+
+def _mark_of_amount(numeral: str, unit: str, mark: str) -> str:
+    """For a file that does not show its mark. Money seldom has three decimals."""
+    if mark in _OTHER_MARK or unit in ("", PERCENT):
+        return mark
+    if unit[-1] in "$£¥₹" or unit in ("USD", "GBP"):  # these go with a decimal point
+        return "." if re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", numeral) else mark
+    return DOUBTFUL
 
 
 def _with_point(text: str, mark: str) -> str | None:

@@ -7,12 +7,12 @@ import numpy as np
 
 from jaxlogreg.quoting import counted, listed, quoted
 from jaxlogreg.tables.kinds import kind_of
-from jaxlogreg.tables.levels import Category, Levels, Vocabulary
+from jaxlogreg.tables.levels import TRUTHS, Category, Levels, Vocabulary
 from jaxlogreg.tables.spelling import Spelling, is_numeral, plain
+from jaxlogreg.tables.units import PERCENT, split_unit
 
 MAX_LABELS = 50_000
 _USUAL = 2_000  # more whole numbers than this are likelier to be amounts than classes
-_SYNONYMS = [{"yes", "y", "true", "t", "1"}, {"no", "n", "false", "f", "0"}]
 _REMEDY = "Mend it, name it with --missing, or add --any-label if it is a class."
 
 
@@ -36,6 +36,9 @@ def find_target(
     """The target, the model's classes, and the class of each spelling."""
     levels = vocabulary.levels()
     category, labels = levels.category, _labels(levels)
+    if None in category.levels:  # rows were kept before the other labels showed what "None" means
+        cell, text = vocabulary.first_cell(int(np.argmax(levels.of_spelling == len(labels))))
+        raise ValueError(f"{cell}: {quoted(text)} is not a label. Name it with --missing.")
     if len(labels) < 2:
         raise ValueError(
             f"The target {quoted(category.name)} has only one class, {listed(labels)}, in the "
@@ -72,6 +75,8 @@ def _labels(levels: Levels) -> list[str]:
 def _refuse_continuous(levels: Levels, any_label: bool) -> None:
     labels, name = _labels(levels), quoted(levels.category.name)
     fractions = [label for label in labels if levels.category.numeric and "." in label]
+    if not any_label and all(split_unit(plain(label))[1] == PERCENT for label in labels):
+        fractions = labels
     if fractions:
         raise ValueError(
             f"The target {name} looks continuous, with values such as {listed(fractions[:3])}. "
@@ -100,11 +105,11 @@ def _refuse_strays(vocabulary: Vocabulary, levels: Levels) -> None:
 
     commonest = np.argsort(-counts, kind="stable").tolist()
     seen: dict[str, int] = {}
-    truth = all(any(label.casefold() in words for words in _SYNONYMS) for label in labels)
+    truth = all(any(label.casefold() in words for words in TRUTHS) for label in labels)
     for k in commonest if not levels.category.numeric else ():
         bare = plain(labels[k]).strip(".,;:!'\"").replace(" ", "")
         if truth and len(labels) > 2:
-            bare = str(bare.casefold() in _SYNONYMS[0])
+            bare = str(bare.casefold() in TRUTHS[0])
         if (twin := seen.setdefault(bare, k)) != k:
             raise stray(k, f"looks like another spelling of {quoted(labels[twin])}")
     if len(labels) == 2:

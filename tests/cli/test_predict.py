@@ -135,6 +135,17 @@ def test_a_saved_model_has_the_loss_of_its_fit(run, options):
     assert run("evaluate model people.csv --json")["log_loss"] == pytest.approx(fit["log_loss"])
 
 
+def test_a_model_holds_new_files_to_its_units(fitted):
+    money = changed(ROWS, "age", lambda text: f"${text}")
+    write(money)
+    np.testing.assert_allclose(table(fitted("predict model new.csv")).probability_yes, CHANCES)
+    write(changed(money, "dose", lambda text: f"{float(text):.0%}"))
+    assert "is in '%', where" in fitted("predict model new.csv", code=2).stderr
+    assert "Read 'dose' as fractions" in fitted("fit new.csv -t sick -o model").stdout
+    np.testing.assert_allclose(table(fitted("predict model new.csv")).probability_yes, CHANCES)
+    assert "is without a unit, where" in fitted("predict model people.csv", code=2).stderr
+
+
 def test_huge_labels_keep_every_digit(run):
     labels = {"no": 2**64 + 1, "yes": 2**64 + 2}
     write(changed(ROWS, "sick", labels.get))

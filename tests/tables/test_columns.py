@@ -22,6 +22,28 @@ def test_missing_text_is_the_last_level(read):
     assert found.X.argmax(1).tolist() == [0, 2, 0, 2, 1, 0, 2, 0]
 
 
+@pytest.mark.parametrize("missing", [".", " . ", "None", "NA"])
+def test_missing_is_missing_wherever_it_stands(read, missing):
+    codes = [missing, "10", missing, "9", missing] * 6
+    assert read(one_column(codes), categorical=["x"]).terms == ["x=10", "x=(missing)"]
+    assert read(one_column(codes)).X.ravel().tolist() == [10, 9] * 6
+    for labels in (["0", "1"], ["False", "True"]):
+        found = read(one_column(range(30), [missing, *labels] * 10))
+        assert (found.y.tolist(), found.account.missing) == ([0, 1] * 10, {"sick": 10})
+
+
+def test_among_words_a_point_is_missing_and_none_is_not(read):
+    words = [".", "None", "mild"] * 10
+    assert read(one_column(words)).terms == ["x=None", "x=(missing)"]
+    assert read(one_column(range(30), words)).classes == ["mild", "None"]
+
+
+@pytest.mark.usefixtures("small_chunks")
+def test_none_is_no_class_when_the_other_labels_come_late(read):
+    with pytest.raises(ValueError, match="row 2, column 'sick': 'None' is not a label"):
+        read(one_column(range(400), ["None"] * 300 + [0, 1] * 50))
+
+
 def test_codes_sort_as_numbers_and_keep_every_digit(read):
     big = [str(2**60), str(2**60 + 1)]
     found = read(one_column(["10", "9", "09", "2.0", "2", *big]), categorical=["x"])
@@ -65,7 +87,13 @@ def test_dates_are_left_out(read, date):
 
 @pytest.mark.parametrize(
     "values",
-    [["may", "jun", "sep"], ["9th", "10th", "HS"], ["18-24", "25-34", "35+"], ["A1", "A2", "B1"]],
+    [
+        ["may", "jun", "sep"],
+        ["9th", "10th", "HS"],
+        ["18-24", "25-34", "35+"],
+        ["A1", "A2", "B1"],
+        ["$", "$$", "$$$"],
+    ],
 )
 def test_these_are_categories(read, values):
     assert len(read(one_column(values * 6)).terms) == 2
@@ -135,6 +163,7 @@ def test_a_positive_label(read):
         (["no", "yes"] * 500 + ["yse"] * 3, "row 1002, .* 'yse' stands in 3 rows"),
         (["no", "yes"] * 20 + ["yes."] * 15, r"'yes\.' looks like another spelling of 'yes'"),
         (["no", "yes"] * 20 + ["N", "Y"] * 15, "'N' looks like another spelling of 'no'"),
+        (["10%", "90%"] * 10, "fractions are not classes"),
         (list(range(100)), "looks continuous, or like an identifier"),
         (list(range(2_500)) * 3, "2,500 values in 7,500 rows"),
     ],

@@ -37,6 +37,13 @@ SAME = {
     "tabs": as_text(ROWS, delimiter="\t"),
     "bars": as_text(ROWS, delimiter="|"),
     "spaces": as_text(ROWS, delimiter=" "),
+    "tabs and spaces": as_text(ROWS, delimiter=" ").replace(" 2020", "\t2020"),
+    "spaces in the header only": " ".join(HEADER)
+    + "\n"
+    + as_text(ROWS, None, delimiter="\t", quoting=1),
+    "a tab or two": as_text(ROWS, delimiter="\t", quoting=1).replace('\t"no', '\t\t"no'),
+    "money": as_text(changed(ROWS, "age", lambda text: f"${text}.00")),
+    "percentages": as_text(changed(ROWS, "dose", lambda text: f"{float(text):.1%}")),
     "semicolons and decimal commas": as_text(COMMAS, delimiter=";"),
     "quoted decimal commas": as_text(COMMAS),
     "all quoted": as_text(ROWS, quoting=1),
@@ -85,7 +92,14 @@ REFUSED = {
     "row 2, column 'age': 'Q0 lost'": as_text(
         [[f"Q{i} lost" if i < 20 else row[0], *row[1:]] for i, row in enumerate(ROWS)]
     ),
-    r"row 2, column 'age': '\$\d+'": as_text(changed(ROWS, "age", lambda text: f"${text}")),
+    "row 9, column 'age': '€40' is in '€', where .* in '\\$'": as_text(
+        changed(changed(ROWS, "age", lambda text: f"${text}"), "age", "€40", [7])
+    ),
+    "row 2, column 'age': '40' is without a unit": as_text(
+        changed(changed(ROWS, "age", lambda text: f"{text}%"), "age", "40", [0])
+    ),
+    "row 2, column 'age': '40%' is in '%'": as_text(changed(ROWS, "age", "40%", [0])),
+    "row 2, column 'dose': '1.234 €' could be": as_text(changed(ROWS, "dose", "1.234 €")),
     r"row 2, column 'age': '\d+ kg'": as_text(changed(ROWS, "age", lambda text: f"{text} kg")),
     "row 5, column 'dose': '1,5' does not suit": as_text(changed(ROWS, "dose", "1,5", [3])),
     "row 2, column 'dose': '1,234' could be": as_text(changed(ROWS, "dose", "1,234")),
@@ -140,6 +154,11 @@ def test_faults_far_down_are_found(read):
         (["1.234", "2.345", "7"], ";", ",", [1234, 2345, 7]),
         (["1,234", "2,345", "7"], ";", ",", [1.234, 2.345, 7]),
         (["1,5", "2.5", "7"], ";", None, [1.5, 2.5, 7]),
+        (["$12,345", "-$5", "$-1,000"], ",", None, [12345, -5, -1000]),
+        (["($1,234.50)", " $ (2.25)", " $ -   "], ",", None, [-1234.5, -2.25, 0]),
+        (["1.234,50\xa0€", "-2.000 €", "7 €"], ";", None, [1234.5, -2000, 7]),
+        (["CHF 1'234.50", "CHF 2", "7"], ",", None, [1234.5, 2, 7]),
+        (["8,9 %", "-100%", "0"], ";", None, [0.089, -1, 0]),
     ],
 )
 def test_decimal_marks_and_thousands(read, cells, delimiter, decimal, values):
@@ -171,6 +190,28 @@ def test_columns_go_by_position_without_a_header(read):
 def test_the_header_of_a_file_of_words(read, header):
     rows = [[["red", "green"][i % 2], "sml"[i % 3], "ny"[i % 5 < 2]] for i in range(30)]
     assert len(read(as_text(rows, header), target="3").y) == 30
+
+
+@pytest.mark.parametrize("rows", [3, 15, 400])
+@pytest.mark.parametrize("delimiter", " \t,")
+@pytest.mark.parametrize("quote", ['"', ""])
+def test_write_table_at_any_length(read, rows, delimiter, quote):
+    town = ['Oslo, 5\\" N' if quote and delimiter == " " else "Oslo", "Bath"]
+    lines = [['"x"', '"town"', '"sick"']]
+    lines += [[f'"{i + 1}"', str(i / 4), f'"{town[i % 3 > 1]}"', str(i % 2)] for i in range(rows)]
+    text = "".join(delimiter.join(line) + "\n" for line in lines)
+    found = read(text if quote else text.replace('"', ""))
+    np.testing.assert_array_equal(found.X, [[i / 4, i % 3 < 2] for i in range(rows)])
+
+
+def test_spaces_separate_cells_among_tabs_only_where_they_must(read):
+    assert read("x k\tsick\n1.5 2\t0\n2.5 3\t1\n").X.tolist() == [[1.5, 2], [2.5, 3]]
+    assert read("x\tk sick\n1\t2 no\n2\t3 yes\n").terms == ["x", "k"]
+    assert len(read("x\tsick\n" + "1\t0\t\n2\t1\t\n" * 200 + "\t1\t\n").y) == 400
+    assert read("unit price\tsick\n1 500\t0\n2 500\t1\n").X.tolist() == [[1500], [2500]]
+    assert read("my room\tsick\n" + "Room 1\t0\nRoom 2\t1\n" * 2).terms == ["my room=Room 2"]
+    with pytest.raises(ValueError, match=r"row 402 .* --delimiter space"):
+        read("x\tsick\n" + "1\t0\n2\t1\n" * 200 + "3 1\n")
 
 
 def test_a_header_of_numbers(read):
