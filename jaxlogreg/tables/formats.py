@@ -48,7 +48,7 @@ _OTHER_TEXT = {
 _LIBSVM_ROW = re.compile(r"([^\s,;|#]+|\d+(,\d+)+)([ \t]+(qid|0|[1-9]\d*):[^\s,;:]+)+\s*(#.*\s*)?")
 # Labels and a tag, a bar, then features. A table with bars has the same spacing around each.
 _VOWPAL_WABBIT_ROW = re.compile(
-    r"([-+.\d][^\s|]* +){1,3}[^\s|]*\|(\S+| +[^\s|]+) +[^\s|](?!.*\|\s)"  # 1 |f a, or 1 | a b
+    r"([-+.\d][-+.\d,:]* +){1,3}[^\s|]*\|(\S+| +[^\s|]+) +[^\s|](?!.*\|\s)"  # 1 |f a, or 1 | a b
     r"|([^\s|,;]+ +){0,3}[^\s|,;]*\|\S* +[^\s|:]*[^\W\d][^\s|:]*:[-+.\d]"  # 1 | a:2, or |f a:2
     r"|([-+.\d][^\s|]* +){0,3}\| +\d+:[-+.\d][^|]*$"  # 1 | 7:2
 )

@@ -14,7 +14,7 @@ from jaxlogreg.tables.spelling import Spelling, decimal_mark, is_amount, is_nume
 _DELIMITERS = "\t;|, "
 _ROWS_ABOVE = 50  # the most that may stand above the header
 _JUDGED_COLUMNS = 200  # enough to tell a header from data
-_SHORT = 20  # rows; in so few, a column may be distinct by chance
+_DECIMAL_COMMA = re.compile(r"(^|,)-?\d+,\d+(,|$)")
 # R's write.table: quoted names, then rows that start with a quoted name of their own.
 _WRITE_TABLE = re.compile(r'"[^"\s][^"]*"( "[^"]*")*[\r\n]+"[^"]*" [^,;|\s]')
 
@@ -61,9 +61,9 @@ def find_layout(lines: list[str], dialect: Dialect, names: Collection[str]) -> L
         start = at + 1
         data = [row for n, row in rows.items() if n > at] or [rows[at]]
         width = _usual_width(data)
-        # A decimal comma that has no quotes also gives each row one cell more than the header.
-        doubtful = delimiter == "," and not lines[-1].startswith('"') and len(data) <= _SHORT
-        rows[at] = _aligned(rows[at], data, width, at, doubtful)
+        if len(rows[at]) == width - 1 > 1 and _has_row_names(data, delimiter, lines[-1]):
+            rows[at] = ["", *rows[at]]
+        rows[at] = _aligned(rows[at], data, width, at)
     cells = (cell for n, row in rows.items() if n >= start for cell in row)
     return Layout(
         delimiter,
@@ -82,13 +82,13 @@ def _usual_width(rows: Iterable[Row]) -> int:
 
 def _delimiter(lines: list[str], names: Collection[str]) -> str:
     shares = {one: _agreement(lines, one) for one in _DELIMITERS}
-    if any("\t" in line.strip() for line in lines):
+    if any("\t" in line for line in lines):
         shares["\t"] = max(shares["\t"], _agreement([line.rstrip() for line in lines], "\t"))
         if shares[" "] == 1 and _tabs_cut_too_little(lines, names):
             shares["\t"] = 0
         shares[" "] *= shares[" "] > 0.9
     else:  # the last resort, since words have spaces between them too
-        shares[" "] = 1e-9 if _is_spaced(lines) else -1
+        shares[" "] = 1e-9 if _is_spaced(lines, names) else -1
     return max(shares, key=shares.__getitem__)
 
 
@@ -111,10 +111,12 @@ def _tabs_cut_too_little(lines: list[str], names: Collection[str]) -> bool:
     return any(len(each) > 1 and all(map(is_numeral, each)) for each in words)
 
 
-def _is_spaced(lines: list[str]) -> bool:
+def _is_spaced(lines: list[str], names: Collection[str]) -> bool:
     rows = [row for row in split(lines, " ") if not is_blank(row)]
     has_row_names = bool(rows) and {len(row) - 1 for row in rows[1:]} == {len(rows[0])} != {1}
-    return (has_row_names or _agreement(lines, " ") > 0.9) and any(map(is_amount, rows[-1]))
+    if not (has_row_names or _agreement(lines, " ") > 0.9):
+        return False
+    return any(map(is_amount, rows[-1])) or not {*names}.isdisjoint(rows[0])
 
 
 def _is_title(row: Row, width: int) -> bool:
@@ -164,21 +166,35 @@ def _mostly_numbers(cells: list[str], spelling: Spelling) -> bool:
     return 2 * sum(map(is_amount, present)) >= len(present) > 0
 
 
-def _aligned(header: Row, data: list[Row], width: int, at: int, doubtful: bool) -> Row:
+def _has_row_names(data: list[Row], delimiter: str, line: str) -> bool:
+    """R's write.table leaves them out of the header. `line` is a row as the file has it."""
+    firsts = [row[0] for row in data]
+    if len(set(firsts)) < len(firsts) or all(is_blank(row[-1:]) for row in data):
+        return False
+    if line.startswith('"'):
+        return True
+    if any(is_numeral(first) and not first.strip().isdigit() for first in firsts):
+        return False
+    # A decimal comma with no quotes also gives each row one cell more than the header.
+    has_points = any("." in cell and is_numeral(cell) for row in data for cell in row)
+    return (
+        delimiter != ","
+        or has_points
+        or not all(_DECIMAL_COMMA.search(",".join(row)) for row in data)
+    )
+
+
+def _aligned(header: Row, data: list[Row], width: int, at: int) -> Row:
     """The header, with one name for each cell of a row."""
     if len(header) > width and is_blank(header[width:]):
         return header[:width]
     if len(header) < width and all(is_blank(row[len(header) :]) for row in data):
         return header + [""] * (width - len(header))
-    firsts = [row[0] for row in data]
-    counting = firsts == [str(n + 1) for n in range(len(firsts))]
-    are_names = not doubtful or counting or not any(map(is_numeral, firsts))
-    if len(header) == width - 1 > 1 and len(set(firsts)) == len(firsts) and are_names:
-        return ["", *header]  # R's write.table gives no name to its column of row names
     if len(header) != width:
         raise ValueError(
             f"the header in row {at + 1}, which starts {quoted(header[0])}, has "
             f"{counted(len(header), 'name')}, but the rows below have {counted(width, 'cell')}. "
-            "Is there a delimiter or a decimal comma inside a value that has no quotes?"
+            "Is there a delimiter or a decimal comma inside a value that has no quotes? If the "
+            "first column holds row names, put a delimiter before the header."
         )
     return header

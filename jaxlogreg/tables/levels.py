@@ -107,7 +107,8 @@ class Vocabulary:
         words = Category(self.name, (), is_target=self._is_target)
         texts: Sequence[str | None] = (numeric and self._codes) or list(self._numbers)
         groups: dict[str | None, list[int]] = {}
-        for number in np.argsort(-self._counts, kind="stable")[: np.count_nonzero(self._counts)]:
+        commonest = np.argsort(-self._counts, kind="stable")[: np.count_nonzero(self._counts)]
+        for number in commonest.tolist():
             key = None if self._is_missing[number] else words.key(texts[number], self._spelling)
             groups.setdefault(key, []).append(number)
         keys: list[str | None] = []

@@ -150,7 +150,7 @@ def read_dataset(
         labels, dialect.spelling, request.positive, request.any_label
     )
     if seen[-1] <= max(_ALWAYS_WHOLE, _EMPTY_RATIO * len(seen)):
-        seen = np.arange(min(seen[0], 1), seen[-1] + 1)
+        seen = np.arange(min(int(seen[0]), 1), seen[-1] + 1)
 
     def encode(piece: Piece) -> Batch:
         X = select(piece["values"], piece["indices"], piece["starts"], seen)

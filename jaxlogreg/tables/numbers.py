@@ -31,7 +31,7 @@ class NumberReader:
         if codes := chunk.table.spelling.missing_numbers:
             numbers = np.where(np.isin(numbers, np.array(codes, numbers.dtype)), np.nan, numbers)
         if (infinite := np.isinf(numbers)).any():
-            row, k = np.argwhere(infinite)[0]
+            row, k = np.argwhere(infinite)[0].tolist()
             texts = chunk.texts(columns[k])
             raise ValueError(
                 f"{chunk.cell(row, columns[k])}: {quoted(texts.spellings[texts.of_row[row]])} is "

@@ -68,8 +68,12 @@ class Spelling:
         """`number` for text that may have a unit, and the unit. 8.9% is 0.089."""
         if (value := self.number(text, mark)) is not None:
             return value, ""
-        numeral, unit = split_unit(plain(text))
-        digits = _with_point(numeral, _mark_of_amount(numeral, unit, mark)) if unit else None
+        numeral, unit = split_unit(text := plain(text))
+        if not unit:
+            return None, ""
+        if unit != PERCENT and mark not in _OTHER_MARK:
+            mark = _mark_of_money(text, unit, mark)
+        digits = _with_point(numeral, mark)
         return None if digits is None else float(digits + "e-2" * (unit == PERCENT)), unit
 
     @cached_property
@@ -108,31 +112,37 @@ def is_none(text: str) -> bool:
 
 
 def decimal_mark(cells: Iterable[str], delimiter: str) -> str:
-    """The mark that most of the numbers which can be read one way only agree on."""
-    votes: Counter[str] = Counter()
-    doubtful = False
+    """The mark that most of the numbers which can be read one way only agree on.
+
+    Money and percentages have a say only if the plain numbers have none.
+    """
     texts = {plain(cell) for cell in cells if "." in cell or "," in cell}
-    # Amounts have a say only where plain numbers leave it open.
-    for numerals in (texts, {split_unit(text)[0] for text in texts}):
-        for text in () if votes else numerals:
-            possible = [mark for mark in ".," if _with_point(text, mark) is not None]
-            votes.update(possible if len(possible) == 1 else [])
-            doubtful |= len(possible) == 2
+    votes, doubtful = _votes(texts)
+    # Semicolons are what a spreadsheet writes where the comma is the decimal mark.
+    if not votes and not (doubtful and delimiter == ";"):
+        votes, doubtful = _votes({split_unit(text)[0] for text in texts})
     if len(votes) == 2 and delimiter != ",":
         return DOUBTFUL
     if votes:
         return "," if votes[","] > votes["."] else "."
-    # Semicolons are what a spreadsheet writes where the comma is the decimal mark.
     return DOUBTFUL if doubtful and delimiter == ";" else USUAL
 
 
-def _mark_of_amount(numeral: str, unit: str, mark: str) -> str:
+def _votes(texts: Iterable[str]) -> tuple[Counter[str], bool]:
+    """How many numbers suit only one mark, for each mark; and whether any suits both."""
+    possible = [[mark for mark in ".," if _with_point(text, mark) is not None] for text in texts]
+    votes = Counter(marks[0] for marks in possible if len(marks) == 1)
+    return votes, any(len(marks) == 2 for marks in possible)
+
+
+def _mark_of_money(text: str, unit: str, mark: str) -> str:
     """For a file that does not show its mark. Money seldom has three decimals."""
-    if mark in _OTHER_MARK or unit in ("", PERCENT):
-        return mark
-    if unit[-1] in "$£¥₹" or unit in ("USD", "GBP"):  # these go with a decimal point
-        return "." if re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", numeral) else mark
-    return DOUBTFUL
+    is_english = unit[-1] in "$£¥₹" or unit in ("USD", "GBP")
+    if re.search(r"(?<![\d.])[1-9]\d{0,2},\d{3}\b", text) and (
+        is_english or not text.endswith(unit)
+    ):
+        return "."  # $1,234 or €1,234
+    return mark if is_english else DOUBTFUL  # $1.234 is a fraction, and 1.234 € may not be
 
 
 def _with_point(text: str, mark: str) -> str | None:

@@ -106,6 +106,9 @@ REFUSED = {
     "row 2, column 'dose': '1.234' could be": as_text(
         changed(ROWS, "dose", "1.234"), delimiter=";"
     ),
+    "row 2, column 'age': '7.000' could be": as_text(
+        changed(changed(ROWS, "age", "7.000"), "dose", "8.9%"), delimiter=";"
+    ),
     "row 31 has 2 cells where the others have 6": with_line(30, "40,1.5\n"),
     "row 31 has 7 cells": with_line(30, "40,1,5,Bath,Ann,2020-01-01,no\n"),
     "row 31 opens a quote": with_line(30, '40,1.5,Bath,Ann,2020-01-01,"no\n'),
@@ -115,6 +118,9 @@ REFUSED = {
     "has 6 names, but the rows below have 7": as_text(COMMAS)
     .replace(", Norway", "")
     .replace('"', ""),
+    "has 2 names, but the rows below have 3": "x\tsick\n0.5\t1\t0\n1.5\t0\t1\n",
+    "has 3 names, but the rows below have 4": "id,x,sick\n"
+    + "".join(f"{i},7,5,no\n" for i in range(30)),
     "several columns named 'age', at positions 1, 2": CLEAN.replace("dose", "age", 1),
     "has no column 'sick'. Did you mean 'sickly'": CLEAN.replace("sick", "sickly"),
     "is not utf-8 text": CLEAN.encode("cp1252"),
@@ -155,6 +161,7 @@ def test_faults_far_down_are_found(read):
         (["1,234", "2,345", "7"], ";", ",", [1.234, 2.345, 7]),
         (["1,5", "2.5", "7"], ";", None, [1.5, 2.5, 7]),
         (["$12,345", "-$5", "$-1,000"], ",", None, [12345, -5, -1000]),
+        (["€1,234", "€995", "€0"], ",", None, [1234, 995, 0]),
         (["($1,234.50)", " $ (2.25)", " $ -   "], ",", None, [-1234.5, -2.25, 0]),
         (["1.234,50\xa0€", "-2.000 €", "7 €"], ";", None, [1234.5, -2000, 7]),
         (["CHF 1'234.50", "CHF 2", "7"], ",", None, [1234.5, 2, 7]),
@@ -208,6 +215,7 @@ def test_spaces_separate_cells_among_tabs_only_where_they_must(read):
     assert read("x k\tsick\n1.5 2\t0\n2.5 3\t1\n").X.tolist() == [[1.5, 2], [2.5, 3]]
     assert read("x\tk sick\n1\t2 no\n2\t3 yes\n").terms == ["x", "k"]
     assert len(read("x\tsick\n" + "1\t0\t\n2\t1\t\n" * 200 + "\t1\t\n").y) == 400
+    assert read("x k sick\n\t1 2 no\n\t2 3 yes\n").terms == ["x", "k"]
     assert read("unit price\tsick\n1 500\t0\n2 500\t1\n").X.tolist() == [[1500], [2500]]
     assert read("my room\tsick\n" + "Room 1\t0\nRoom 2\t1\n" * 2).terms == ["my room=Room 2"]
     with pytest.raises(ValueError, match=r"row 402 .* --delimiter space"):
