@@ -1,20 +1,22 @@
 """The files that a command writes. They are checked before any long work."""
 
 import os
+import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from jaxlogreg.checker.plot import load_pyplot
-from jaxlogreg.fitting.atomic import replacing
+from jaxlogreg.fitting.atomic import descriptor_of, replacing
+from jaxlogreg.tables.folders import expand
 from jaxlogreg.tables.source import quoted_path
 
-_DATA = {".csv", ".tsv", ".gz", ".parquet", ".npy", ".xlsx"}
+_DATA = {".csv", ".tsv", ".gz", ".parquet", ".feather", ".arrow", ".npy", ".xlsx"}
 
 
 def check_outputs(outputs: Mapping[str, Path | None], inputs: Sequence[Path | None]) -> None:
     """`outputs` maps options to files. No output may be an input or another output."""
-    taken = {path: "an input" for path in inputs if path}
+    taken = dict.fromkeys(expand([path for path in inputs if path])[0], "an input")
     for option, path in outputs.items():
         if path is None:
             continue
@@ -24,6 +26,8 @@ def check_outputs(outputs: Mapping[str, Path | None], inputs: Sequence[Path | No
                 raise ValueError(
                     f"{start} is also {role}, and would replace it. Name another file."
                 )
+        if is_stdout(path):
+            require_stdout()
         if path.is_dir():
             raise ValueError(f"{start} is a folder; name a file.")
         if not path.resolve().parent.is_dir():
@@ -44,9 +48,18 @@ def check_model_path(path: Path | None) -> None:
         )
 
 
+def is_stdout(path: Path | None) -> bool:
+    return path is not None and descriptor_of(path) == 1
+
+
+def require_stdout() -> None:
+    if sys.__stdout__ is None:
+        raise ValueError("Standard output is closed, so the result would be lost.")
+
+
 def save_picture(figure: Any, path: Path) -> None:
     with replacing(path) as temporary:
-        figure.savefig(temporary, dpi=150)
+        figure.savefig(temporary, format=path.suffix[1:].lower(), dpi=150)
     load_pyplot().close(figure)
 
 

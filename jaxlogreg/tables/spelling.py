@@ -13,8 +13,11 @@ from decimal import Decimal
 from functools import cached_property
 from math import nan
 
-MISSING = ("", "NA", "N/A", "#N/A", "<NA>", "NaN", "null", "?", "(missing)")
-_AS_NUMBERS = {".": nan, "none": nan, "false": 0.0, "true": 1.0}  # among words these are levels
+from jaxlogreg.tables.units import PERCENT, split_unit
+
+MISSING = ("", "NA", "N/A", "#N/A", "<NA>", "NaN", "null", "?", ".", "(missing)")
+# In a column of numbers, whatever the spellings of missing are.
+_AS_NUMBERS = {".": nan, "none": nan, "false": 0.0, "true": 1.0}
 
 # A file's decimal mark is "." or ",", or one of these when its first rows do not show it.
 USUAL, DOUBTFUL = "", "?"  # 1.234 is a fraction; it could as well be a thousand and more
@@ -61,6 +64,18 @@ class Spelling:
         digits = _with_point(text, mark)
         return _AS_NUMBERS.get(text) if digits is None else float(digits)
 
+    def amount(self, text: str, mark: str) -> tuple[float | None, str]:
+        """`number` for text that may have a unit, and the unit. 8.9% is 0.089."""
+        if (value := self.number(text, mark)) is not None:
+            return value, ""
+        numeral, unit = split_unit(text := plain(text))
+        if not unit:
+            return None, ""
+        if unit != PERCENT and mark not in _OTHER_MARK:
+            mark = _mark_of_money(text, unit, mark)
+        digits = _with_point(numeral, mark)
+        return None if digits is None else float(digits + "e-2" * (unit == PERCENT)), unit
+
     @cached_property
     def missing_numbers(self) -> list[float]:
         """Codes such as -999 that stand for a missing value, however a file writes them."""
@@ -86,20 +101,48 @@ def is_numeral(text: str) -> bool:
     return bool(_PLAIN.fullmatch(text) or _GROUPED.fullmatch(text))
 
 
+def is_amount(text: str) -> bool:
+    """Whether the text is a number, with or without a unit."""
+    return is_numeral(split_unit(plain(text))[0])
+
+
+def is_none(text: str) -> bool:
+    """Python's missing value, which among words is a level, as beside "mild" and "severe"."""
+    return text.strip().casefold() == "none"
+
+
 def decimal_mark(cells: Iterable[str], delimiter: str) -> str:
-    """The mark that most of the numbers which can be read one way only agree on."""
-    votes: Counter[str] = Counter()
-    doubtful = False
-    for text in {plain(cell) for cell in cells if "." in cell or "," in cell}:
-        possible = [mark for mark in ".," if _with_point(text, mark) is not None]
-        votes.update(possible if len(possible) == 1 else [])
-        doubtful |= len(possible) == 2
+    """The mark that most of the numbers which can be read one way only agree on.
+
+    Money and percentages have a say only if the plain numbers have none.
+    """
+    texts = {plain(cell) for cell in cells if "." in cell or "," in cell}
+    votes, doubtful = _votes(texts)
+    # Semicolons are what a spreadsheet writes where the comma is the decimal mark.
+    if not votes and not (doubtful and delimiter == ";"):
+        votes, doubtful = _votes({split_unit(text)[0] for text in texts})
     if len(votes) == 2 and delimiter != ",":
         return DOUBTFUL
     if votes:
         return "," if votes[","] > votes["."] else "."
-    # Semicolons are what a spreadsheet writes where the comma is the decimal mark.
     return DOUBTFUL if doubtful and delimiter == ";" else USUAL
+
+
+def _votes(texts: Iterable[str]) -> tuple[Counter[str], bool]:
+    """How many numbers suit only one mark, for each mark; and whether any suits both."""
+    possible = [[mark for mark in ".," if _with_point(text, mark) is not None] for text in texts]
+    votes = Counter(marks[0] for marks in possible if len(marks) == 1)
+    return votes, any(len(marks) == 2 for marks in possible)
+
+
+def _mark_of_money(text: str, unit: str, mark: str) -> str:
+    """For a file that does not show its mark. Money seldom has three decimals."""
+    is_english = unit[-1] in "$£¥₹" or unit in ("USD", "GBP")
+    if re.search(r"(?<![\d.])[1-9]\d{0,2},\d{3}\b", text) and (
+        is_english or not text.endswith(unit)
+    ):
+        return "."  # $1,234 or €1,234
+    return mark if is_english else DOUBTFUL  # $1.234 is a fraction, and 1.234 € may not be
 
 
 def _with_point(text: str, mark: str) -> str | None:

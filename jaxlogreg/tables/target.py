@@ -7,12 +7,12 @@ import numpy as np
 
 from jaxlogreg.quoting import counted, listed, quoted
 from jaxlogreg.tables.kinds import kind_of
-from jaxlogreg.tables.levels import Category, Levels, Vocabulary
+from jaxlogreg.tables.levels import TRUTHS, Category, Levels, Vocabulary
 from jaxlogreg.tables.spelling import Spelling, is_numeral, plain
+from jaxlogreg.tables.units import PERCENT, split_unit
 
 MAX_LABELS = 50_000
 _USUAL = 2_000  # more whole numbers than this are likelier to be amounts than classes
-_SYNONYMS = [{"yes", "y", "true", "t", "1"}, {"no", "n", "false", "f", "0"}]
 _REMEDY = "Mend it, name it with --missing, or add --any-label if it is a class."
 
 
@@ -36,6 +36,9 @@ def find_target(
     """The target, the model's classes, and the class of each spelling."""
     levels = vocabulary.levels()
     category, labels = levels.category, _labels(levels)
+    if None in category.levels:  # rows were kept before the other labels showed what "None" means
+        cell, text = vocabulary.first_cell(int(np.argmax(levels.of_spelling == len(labels))))
+        raise ValueError(f"{cell}: {quoted(text)} is not a label. Name it with --missing.")
     if len(labels) < 2:
         raise ValueError(
             f"The target {quoted(category.name)} has only one class, {listed(labels)}, in the "
@@ -44,9 +47,7 @@ def find_target(
     _refuse_continuous(levels, any_label)
     if not any_label:
         _refuse_strays(vocabulary, levels)
-    values: list[Any] = labels
-    if category.numeric:
-        values = list(map(float if any("." in label for label in labels) else int, labels))
+    values: list[Any] = list(map(int, labels)) if category.numeric else labels
     class_of = np.arange(len(labels))
     if positive is not None:
         if (chosen := category.index(spelling).get(category.key(positive, spelling))) is None:
@@ -61,7 +62,9 @@ def find_target(
             else [f"not {labels[chosen]}", labels[chosen]]
         )
     # Labels are in order whatever their case. NumPy's own text arrays are searched as if sorted.
-    classes = np.array(values, object if isinstance(values[0], str) else None)
+    # Its floats would merge whole numbers that are too large for int64.
+    fits = all(isinstance(value, int) and abs(value) < 2**63 for value in values)
+    classes = np.array(values, np.int64 if fits else object)
     return Target(category, tuple(class_of.tolist())), classes, class_of[levels.of_spelling]
 
 
@@ -72,10 +75,12 @@ def _labels(levels: Levels) -> list[str]:
 def _refuse_continuous(levels: Levels, any_label: bool) -> None:
     labels, name = _labels(levels), quoted(levels.category.name)
     fractions = [label for label in labels if levels.category.numeric and "." in label]
-    if len(labels) > 2 and len(fractions) > 1:
+    if not any_label and all(split_unit(plain(label))[1] == PERCENT for label in labels):
+        fractions = labels
+    if fractions:
         raise ValueError(
             f"The target {name} looks continuous, with values such as {listed(fractions[:3])}. "
-            "Logistic regression needs class labels."
+            "A class is a whole number or a word, and fractions are not classes."
         )
     if len(labels) > MAX_LABELS:
         raise ValueError(
@@ -100,11 +105,11 @@ def _refuse_strays(vocabulary: Vocabulary, levels: Levels) -> None:
 
     commonest = np.argsort(-counts, kind="stable").tolist()
     seen: dict[str, int] = {}
-    truth = all(any(label.casefold() in words for words in _SYNONYMS) for label in labels)
+    truth = all(any(label.casefold() in words for words in TRUTHS) for label in labels)
     for k in commonest if not levels.category.numeric else ():
         bare = plain(labels[k]).strip(".,;:!'\"").replace(" ", "")
         if truth and len(labels) > 2:
-            bare = str(bare.casefold() in _SYNONYMS[0])
+            bare = str(bare.casefold() in TRUTHS[0])
         if (twin := seen.setdefault(bare, k)) != k:
             raise stray(k, f"looks like another spelling of {quoted(labels[twin])}")
     if len(labels) == 2:
