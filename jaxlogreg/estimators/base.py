@@ -1,26 +1,23 @@
-"""What both estimators share: scikit-learn's ways of taking input, and prediction."""
+"""What both estimators share: scikit-learn's way of taking X, the coefficients, and prediction."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from copy import copy
-from dataclasses import dataclass
-from numbers import Integral, Real
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 import jax
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.utils import check_random_state, column_or_1d
+from scipy.sparse import csr_array, issparse
+from scipy.special import log_expit
+from sklearn.base import ClassifierMixin
+from sklearn.metrics import accuracy_score
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from jaxlogreg.data.rows import NotFiniteError
-from jaxlogreg.fitting.grid import Grid
-from jaxlogreg.fitting.inputs import require_number
-from jaxlogreg.fitting.labels import WithSpares
+from jaxlogreg.estimators.devices import EstimatorWithDevices
+from jaxlogreg.estimators.inputs import Dataset, finite_input, is_plain, refuse_masked
+from jaxlogreg.fitting.filter_lock import FILTER_LOCK
 from jaxlogreg.fitting.logits import decisions, log_probabilities, probabilities
 from jaxlogreg.fitting.model import Model
 from jaxlogreg.fitting.prediction import logits_for
-from jaxlogreg.fitting.problem import Problem
 from jaxlogreg.maths.arrays import Array
 from jaxlogreg.maths.sums import Params
 from jaxlogreg.maths.tensors import from_tensor, to_host
@@ -28,41 +25,23 @@ from jaxlogreg.maths.tensors import from_tensor, to_host
 _SHORT = 1_000  # rows; a longer frame of mixed dtypes would be dear to convert in vain
 
 
-@dataclass(frozen=True)
-class _DeviceName:
-    platform: str
-    id: int
-
-    @classmethod
-    def of(cls, device: Any) -> Any:
-        return cls(device.platform, device.id) if isinstance(device, jax.Device) else device
-
-    @staticmethod
-    def device(name: Any) -> Any:
-        if not isinstance(name, _DeviceName):
-            return name
-        return {device.id: device for device in jax.local_devices(backend=name.platform)}[name.id]
-
-
-class Classifier(ClassifierMixin, BaseEstimator):
-    """Predictions come from `coef_` and `intercept_`, which users sometimes edit."""
+class Classifier(ClassifierMixin, EstimatorWithDevices):
+    """Predictions and `model_` come from `coef_` and `intercept_`, which users sometimes edit."""
 
     class_weight: Any
-    random_state: Any
-    devices: Any = None
-    kernel: bool = True
+    coef_: Array
+    intercept_: Array
+    _models: Sequence[Model] = ()  # as fitted: one, or one for each class against the rest
+    _offset: Any = None  # for scorers, which cannot pass one
+    _auto_request_sample_weight = True  # `AutoRequestMixin`, which scikit-learn has from 1.10
 
     def decision_function(self, X: Any, *, offset: Any = None) -> Array:
         """The logits: shape (n,), or (n, K) for three or more classes."""
-        if "coef_" not in vars(self):
-            check_is_fitted(self)
-        coef, intercept = np.asarray(self.coef_, float), np.asarray(self.intercept_, float)
-        if (rows := self._plain(X, coef.shape[1])) is None:
+        params = self._params()
+        if (rows := self._plain(X, params.coef.shape[-1])) is None:
             rows = self._matrix(X, reset=False)
-        params = (
-            Params(coef[0], intercept.reshape(())) if len(coef) == 1 else Params(coef, intercept)
-        )
-        needs_offset = "model_" in vars(self) and self.model_.has_offset
+        offset = self._offset if offset is None else offset
+        needs_offset = any(model.has_offset for model in self._models)
         with finite_input():
             return logits_for(params, None, rows, offset, needs_offset=needs_offset)
 
@@ -73,32 +52,66 @@ class Classifier(ClassifierMixin, BaseEstimator):
 
     def predict_proba(self, X: Any, *, offset: Any = None) -> Array:
         """Each class's probability, shape (n, K), in the order of `classes_`."""
-        return probabilities(self.decision_function(X, offset=offset))
+        return probabilities(self._logits(X, offset))
 
     def predict_log_proba(self, X: Any, *, offset: Any = None) -> Array:
         """The logarithms of `predict_proba`, finite even where a probability underflows."""
-        return log_probabilities(self.decision_function(X, offset=offset))
+        return log_probabilities(self._logits(X, offset))
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
         """The accuracy."""
-        return super().score(X, to_host(y), sample_weight=to_host(sample_weight))
+        refuse_masked(y=y, sample_weight=sample_weight)
+        predicted = self.predict(X) if offset is None else self.predict(X, offset=offset)
+        with FILTER_LOCK:
+            return accuracy_score(to_host(y), predicted, sample_weight=to_host(sample_weight))
 
-    def __sklearn_clone__(self) -> Self:
-        """A device cannot be copied, so a clone shares it."""
-        without = copy(self).set_params(devices=None)
-        return BaseEstimator.__sklearn_clone__(without).set_params(devices=self.devices)
+    def sparsify(self) -> Self:
+        """Store `coef_` as a sparse array."""
+        check_is_fitted(self)
+        self.coef_ = csr_array(self.coef_)
+        return self
 
-    def __getstate__(self) -> dict[str, Any]:
-        """Nor can it be pickled, so its platform and number stand for it."""
-        return super().__getstate__() | {"devices": jax.tree.map(_DeviceName.of, self.devices)}
+    def densify(self) -> Self:
+        """Store `coef_` as a NumPy array."""
+        check_is_fitted(self)
+        self.coef_ = _dense(self.coef_)
+        return self
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        """Where a device is absent, the estimator chooses as it does by default."""
-        super().__setstate__(state)
-        try:
-            self.devices = jax.tree.map(_DeviceName.device, self.devices)
-        except (RuntimeError, LookupError):
-            self.devices = None
+    @property
+    def model_(self) -> Model:
+        """The `Model` with the present `coef_`, `intercept_` and `classes_`."""
+        params = self._params()
+        if len(self._models) != 1:
+            raise AttributeError(
+                "Only a binary or multinomial fit has a model_. For three or more classes, fit "
+                'with multi_class="multinomial".'
+            )
+        fitted = self._models[0]
+        if not all(map(np.array_equal, params, fitted.params)):  # it is no optimum any more
+            fitted = replace(fitted, status="stopped", gap=np.inf)
+        classes = np.asarray(self.classes_)
+        return replace(fitted, coef=params.coef, intercept=params.intercept[()], classes=classes)
+
+    @property
+    def penalty(self) -> Any:
+        """As given; but "l1" for a lasso stated otherwise, since `SelectFromModel` looks for it."""
+        if not (isinstance(self._penalty, str) and self._penalty == "auto"):
+            return self._penalty
+        l2, l1, *ratios = (
+            np.asarray(vars(self).get(name), object)
+            for name in ("l2", "l1", "l1_ratio", "l1_ratios")
+        )
+        is_lasso = (l1.any() and not l2.any()) or any((each == 1).all() for each in ratios)
+        return "l1" if is_lasso else "auto"
+
+    @penalty.setter
+    def penalty(self, value: Any) -> None:
+        self._penalty = value
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The parameters as they were given."""
+        params = super().get_params(deep)
+        return params | {"penalty": self._penalty} if "penalty" in params else params
 
     def __sklearn_is_fitted__(self) -> bool:
         return "coef_" in vars(self)
@@ -108,87 +121,52 @@ class Classifier(ClassifierMixin, BaseEstimator):
         tags.input_tags.sparse = True
         return tags
 
+    def _params(self) -> Params:
+        """`coef_` and `intercept_` in the shapes of a `Model`, and in the same memory."""
+        if "coef_" not in vars(self):
+            check_is_fitted(self)
+        coef = np.atleast_2d(np.asarray(_dense(self.coef_), float))
+        intercept = np.asarray(self.intercept_, float)
+        if len(coef) == 1:
+            return Params(coef[0], intercept.reshape(()))
+        return Params(coef, intercept if intercept.ndim else np.full(len(coef), intercept))
+
+    def _logits(self, X: Any, offset: Any) -> Array:
+        """Binary models' probabilities are scaled to sum to 1: a softmax of their logarithms."""
+        logits = self.decision_function(X, offset=offset)
+        return log_expit(logits) if len(self._models) > 1 else logits
+
     def _plain(self, X: Any, width: int) -> Array:
         """X as an array, if it would surely pass scikit-learn's checks, which are slow."""
         if (names := vars(self).get("feature_names_in_")) is not None:
             if not (hasattr(X, "to_numpy") and X.shape[1:] == (width,) and len(X) <= _SHORT):
                 return None
             X = X.to_numpy() if np.array_equal(X.columns, names) else None
-        return X if _is_plain(X) and X.shape[1] == width else None
+        return X if is_plain(X) and X.shape[1] == width else None
 
     def _matrix(self, X: Any, *, reset: bool) -> Array:
         """X in its own dtype and order. The first pass will check its entries for free."""
-        if _is_plain(X) or (isinstance(X := from_tensor(X), jax.Array) and X.ndim == 2):
+        refuse_masked(X=X)
+        if is_plain(X) or (isinstance(X := from_tensor(X), jax.Array) and X.ndim == 2):
             return validate_data(self, X, reset=reset, skip_check_array=True)
-        return validate_data(self, X, reset=reset, accept_sparse=True, ensure_all_finite=False)
+        with FILTER_LOCK:
+            return validate_data(self, X, reset=reset, accept_sparse=True, ensure_all_finite=False)
 
-    def _read(
-        self, read: Any, X: Any, y: Any, sample_weight: Any, offset: Any, **options: Any
-    ) -> tuple[Problem, Array, Array]:
-        """The problem, X and y. Rows are paired by position, whatever their index."""
+    def _dataset(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> Dataset:
         if y is None:
             raise ValueError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
             )
         names = tuple(X.columns) if hasattr(X, "columns") and hasattr(X, "dtypes") else None
-        X, class_weight = self._matrix(X, reset=True), self.class_weight
-        if not (_is_plain(y, 1) or (isinstance(y := from_tensor(y), jax.Array) and y.ndim == 1)):
-            y = column_or_1d(to_host(y), warn=True)
-        if isinstance(class_weight, Mapping):  # a fold may lack a class that the dict names
-            class_weight = WithSpares(class_weight)
-        if isinstance(sample_weight, Real):
-            sample_weight = np.full(X.shape[0], sample_weight)
-        options["devices"] = self.devices
-        problem = read(
-            X, y, sample_weight=sample_weight, offset=offset, class_weight=class_weight, **options
-        )
-        return (
-            problem._replace(names=names if names and len(set(names)) == len(names) else None),
-            X,
-            y,
-        )
+        names = names if names and len(set(names)) == len(names) else None
+        X = self._matrix(X, reset=True)
+        return Dataset.of(X, y, sample_weight, offset, self.class_weight, names)
 
-    def _seed(self) -> int:
-        if self.random_state is None or isinstance(self.random_state, Integral):
-            return int(self.random_state or 0)
-        return int(check_random_state(self.random_state).randint(2**31))
-
-    def _adopt(self, model: Model) -> None:
-        self.model_, self.classes_ = model, model.classes
-        self.coef_ = np.array(model.coef, ndmin=2)
-        self.intercept_ = np.array(model.intercept, ndmin=1)
+    def _adopt(self, models: Sequence[Model], classes: Array) -> None:
+        self._models, self.classes_ = models, classes
+        self.coef_ = np.vstack([model.coef for model in models])
+        self.intercept_ = np.hstack([model.intercept for model in models])
 
 
-def _is_plain(values: Any, rank: int = 2) -> bool:
-    numbers = type(values) is np.ndarray and values.dtype.kind in "biuf"
-    return numbers and values.ndim == rank and values.size > 0
-
-
-def total_weight(problem: Problem) -> float:
-    return float(problem.rows.class_totals.sum() * problem.weight_unit)
-
-
-def alpha_of(C: Any, alpha: Any) -> float:
-    """scikit-learn's strength, from whichever of its two names is given; by default 1."""
-    if C is None:
-        return 1.0 if alpha is None else require_number("alpha", alpha)
-    if alpha is not None:
-        raise ValueError("alpha is 1 / C; give one or the other.")
-    if not (isinstance(C, Real) and float(C) > 0):
-        raise ValueError(f"C must be a number above 0, or inf for no penalty, not {C!r}.")
-    return 1 / float(C)
-
-
-def penalties_of(alphas: Any, l1_ratios: Any, problem: Problem) -> Grid:
-    """scikit-learn's penalty stands against the summed loss, and ours against the mean."""
-    return Grid.mixing(alphas / total_weight(problem), l1_ratios)
-
-
-@contextmanager
-def finite_input() -> Iterator[None]:
-    """Begin the error for a missing value with scikit-learn's words, which callers look for."""
-    try:
-        yield
-    except NotFiniteError as error:
-        found = "NaN" if np.isnan(error.value) else "infinity"
-        raise ValueError(f"Input X contains {found}. {error}") from None
+def _dense(coef: Any) -> Array:
+    return coef.toarray() if issparse(coef) else coef

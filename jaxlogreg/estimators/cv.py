@@ -1,23 +1,25 @@
 """`LogisticRegressionCV`: `cross_validate` as a scikit-learn estimator."""
 
-from collections.abc import Iterable
-from numbers import Integral
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
-import jax
 import numpy as np
-from scipy.sparse import issparse
+from sklearn import get_config
 from sklearn.metrics import check_scoring
+from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 
-from jaxlogreg.estimators.base import Classifier, alpha_of, finite_input, penalties_of, total_weight
-from jaxlogreg.estimators.logistic import LogisticRegression
+from jaxlogreg.estimators import options
+from jaxlogreg.estimators.base import Classifier
+from jaxlogreg.estimators.folds import fit_folds
+from jaxlogreg.estimators.inputs import Dataset, finite_input, refuse_masked
+from jaxlogreg.estimators.scoring import held_out_scores, score_with, takes_weights
+from jaxlogreg.estimators.search import Candidates, Search, attributes_of
 from jaxlogreg.fitting.folds import Split, read_in_memory, read_splits
-from jaxlogreg.fitting.grid import Grid, read_grid, read_ratios
-from jaxlogreg.fitting.inputs import require_integer
+from jaxlogreg.fitting.grid import read_grid
+from jaxlogreg.fitting.inputs import require_flag
 from jaxlogreg.fitting.problem import Problem
-from jaxlogreg.fitting.validation import validate
-from jaxlogreg.maths.arrays import Array
 from jaxlogreg.maths.tensors import to_host
+
+_COUNT = 10  # penalties for each L1 ratio, by default
 
 
 class LogisticRegressionCV(Classifier):
@@ -25,142 +27,210 @@ class LogisticRegressionCV(Classifier):
 
     The candidates are `l2` and `l1`, as for `fit_path`; or, for each of `l1_ratios`,
     scikit-learn's `Cs` or `alphas`, or by default ten chosen from the data. `cv` is a number of
-    stratified folds, or any splitter. `scoring` is held-out log loss, or any scorer.
+    stratified folds, or any splitter. `scoring` is held-out log loss, or any scorer. `dual`,
+    `intercept_scaling`, `n_jobs` and `verbose` have no effect.
 
     The choice is `l2_` and `l1_`, or `C_` and `l1_ratio_`. `scores_`, in which higher is better,
     has the shape (folds, l1_ratios, penalties). `path_` holds each candidate's fit to all rows.
     """
 
+    # It is for the splitter to ask for groups, and for the scorer to decline weights.
+    __metadata_request__fit: ClassVar = {"groups": False}
+    __metadata_request__score: ClassVar = {"sample_weight": True}
+
     def __init__(
         self,
         *,
-        l2: Any = None,
-        l1: Any = None,
         Cs: Any = None,
         alphas: Any = None,
         l1_ratios: Any = None,
+        penalty: str = "auto",
+        l2: Any = None,
+        l1: Any = None,
         cv: Any = None,
         scoring: Any = None,
+        refit: bool = True,
+        use_legacy_attributes: bool = False,
         fit_intercept: bool = True,
         class_weight: Any = None,
+        multi_class: str = "auto",
+        solver: str = "auto",
         tol: float | None = None,
         max_iter: int | None = None,
         random_state: Any = None,
         devices: Any = None,
         kernel: bool = True,
+        dual: bool = False,
+        intercept_scaling: float = 1.0,
+        n_jobs: int | None = None,
+        verbose: int = 0,
     ) -> None:
-        self.l2, self.l1, self.Cs, self.alphas, self.l1_ratios = l2, l1, Cs, alphas, l1_ratios
-        self.cv, self.scoring = cv, scoring
+        self.Cs, self.alphas, self.l1_ratios, self.penalty = Cs, alphas, l1_ratios, penalty
+        self.l2, self.l1, self.cv, self.scoring = l2, l1, cv, scoring
+        self.refit, self.use_legacy_attributes = refit, use_legacy_attributes
         self.fit_intercept, self.class_weight = fit_intercept, class_weight
-        self.tol, self.max_iter, self.random_state = tol, max_iter, random_state
-        self.devices, self.kernel = devices, kernel
+        self.multi_class, self.solver, self.tol, self.max_iter = multi_class, solver, tol, max_iter
+        self.random_state, self.devices, self.kernel = random_state, devices, kernel
+        self.dual, self.intercept_scaling = dual, intercept_scaling
+        self.n_jobs, self.verbose = n_jobs, verbose
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
-        """Score every candidate on every fold, and keep the best one's fit to all rows."""
-        problem, X, y = self._read(read_in_memory, X, y, sample_weight, None)
-        splits = read_splits(problem, self.cv, X, y, groups)
-        by_log_loss = self.scoring is None or (
-            self.scoring == "neg_log_loss" and self.class_weight is None
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        groups: Any = None,
+        offset: Any = None,
+        **metadata: Any,
+    ) -> Self:
+        """Score every candidate on every fold, and keep the best one's fit to all rows.
+
+        With metadata routing, `metadata` goes to the splitter and the scorer that request it.
+        """
+        options.require_choice("solver", self.solver, options.SOLVERS)
+        refit = require_flag("refit", self.refit)
+        legacy = require_flag("use_legacy_attributes", self.use_legacy_attributes)
+        refuse_masked(groups=groups, **metadata)
+        data = self._dataset(X, y, sample_weight, offset)
+        problem = data.read(read_in_memory, devices=self.devices)
+
+        has_splitter = hasattr(self.cv, "split")
+        for_splitter, for_scorer = self._route(
+            "fit", self._scoring_weight(data), groups if has_splitter else None, metadata
         )
-        if not by_log_loss:
-            scorer, splits = check_scoring(self, self.scoring), list(splits)
-        options = {
-            "fit_intercept": self.fit_intercept,
-            "tol": self.tol,
-            "max_iter": self.max_iter,
-            "seed": self._seed(),
-            "kernel": self.kernel,
-        }
-        ratios, given = read_ratios(self.l1_ratios), self._given_strengths()
-        with finite_input():
-            grid = self._grid(problem, ratios, given)
-            self.path_, table = validate(problem, grid, splits, options, summed=given is not None)
-        params = table.params.reshape(*table.losses.shape, -1, problem.rows.width + 1)
-        scores = -table.losses
-        if not by_log_loss:
-            scores = _scored(scorer, params, problem.classes, splits, X, y, to_host(sample_weight))
-        if np.isnan(means := scores.mean(0)).all():
-            raise ValueError(f"scoring={self.scoring!r} gave NaN for every penalty.")
-        best, shape = int(np.nanargmax(means)), (len(scores), len(ratios), -1)
-        self._adopt(self.path_[best])
-        self._name_choice(problem, grid, ratios, given, best)
-        self.scores_, self.n_iter_ = scores.reshape(shape), table.iterations.reshape(shape)
-        terms = problem.rows.width + bool(self.fit_intercept)
-        self.coefs_paths_ = params.reshape(*shape, *params.shape[2:])[..., :terms]
+        cv = self.cv.split(data.X, to_host(data.y), **for_splitter) if has_splitter else self.cv
+        splits = list(read_splits(problem, cv, data.X, data.y, None if has_splitter else groups))
+
+        if options.is_one_vs_rest(self.multi_class, self.solver) and len(problem.classes) > 2:
+            searches = [
+                self._search(
+                    task,
+                    task.read(read_in_memory, devices=self.devices),
+                    splits,
+                    for_scorer,
+                    _COUNT,
+                )
+                for task in data.one_vs_rest()
+            ]
+        else:
+            searches = [self._search(data, problem, splits, for_scorer, None)]
+        self._adopt([search.best_model() for search in searches], problem.classes)
+        if not refit:
+            params = np.vstack([search.mean_of_best_params() for search in searches])
+            self.coef_, self.intercept_ = params[:, :-1], params[:, -1]
+        self.__dict__.update(
+            attributes_of(
+                searches,
+                problem.classes,
+                refit=refit,
+                legacy=legacy,
+                ratio_axis=self.l1_ratios is not None or options.SKLEARN_VERSION >= (1, 10),
+            )
+        )
+        self.solver_ = self.solver
         return self
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(
+        self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None, **metadata: Any
+    ) -> float:
         """By `scoring`, if one was given; else the accuracy."""
+        refuse_masked(y=y, sample_weight=sample_weight, **metadata)
+        _, for_scorer = self._route("score", sample_weight, None, metadata)
         if self.scoring is None:
-            return super().score(X, y, sample_weight=sample_weight)
-        given = {} if sample_weight is None else {"sample_weight": to_host(sample_weight)}
-        return check_scoring(self, self.scoring)(self, X, to_host(y), **given)
+            return super().score(X, y, sample_weight, offset=offset)
+        return score_with(
+            check_scoring(self, self.scoring), self, X, to_host(y), offset, for_scorer
+        )
 
-    def _given_strengths(self) -> tuple[Array, Array] | None:
-        """The alphas and the Cs, if the user gave either."""
+    def get_metadata_routing(self) -> MetadataRouter:
+        """What `fit` and `score` use themselves, and what they pass to the splitter and scorer."""
+        router = MetadataRouter(owner=type(self).__name__).add_self_request(self)
+        router.add(
+            splitter=self.cv, method_mapping=MethodMapping().add(caller="fit", callee="split")
+        )
+        scorer = None if self.scoring is None else check_scoring(self, self.scoring)
+        calls = (
+            MethodMapping().add(caller="fit", callee="score").add(caller="score", callee="score")
+        )
+        return router.add(scorer=scorer, method_mapping=calls)
+
+    def _route(
+        self, method: str, weight: Any, groups: Any, metadata: dict[str, Any]
+    ) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The keywords for the splitter, and those for the scorer."""
+        for_splitter = {} if groups is None else {"groups": to_host(groups)}
+        for_scorer = {} if weight is None else {"sample_weight": to_host(weight)}
+        if get_config()["enable_metadata_routing"]:
+            routed = process_routing(self, method, **for_splitter, **for_scorer, **metadata)
+            return routed["splitter"].get("split", {}), routed["scorer"]["score"]
+        if metadata:
+            raise ValueError(
+                f"Passing {', '.join(metadata)} to {method} is only supported if "
+                "enable_metadata_routing=True; see sklearn.set_config."
+            )
+        return for_splitter, for_scorer
+
+    def _scoring_weight(self, data: Dataset) -> Any:
+        """scikit-learn's scorers see the class weights too, from 1.10."""
+        if self.scoring is None or self.class_weight is None or options.SKLEARN_VERSION < (1, 10):
+            return data.weight
+        return (
+            data.encoded()[2] if takes_weights(check_scoring(self, self.scoring)) else data.weight
+        )
+
+    def _search(
+        self,
+        data: Dataset,
+        problem: Problem,
+        splits: list[Split],
+        for_scorer: dict[str, Any],
+        default_Cs: int | None,
+    ) -> Search:
+        with finite_input():
+            candidates = self._candidates(problem, default_Cs)
+            has_l1 = bool(candidates.grid.l1.any())
+            solving = {
+                **options.solver_options(self.solver, self.tol, self.max_iter, has_l1=has_l1),
+                "fit_intercept": self.fit_intercept,
+                "seed": options.seed_of(self.random_state),
+                "kernel": self.kernel,
+            }
+            path, table = fit_folds(
+                data,
+                problem,
+                candidates.grid,
+                splits,
+                solving,
+                summed=candidates.given is not None,
+                devices=self.devices,
+            )
+        params = table.params.reshape(*table.losses.shape, -1, problem.rows.width + 1)
+        scores = -table.losses  # weighted by rows and by classes
+        weighted_alike = self.class_weight is None or options.SKLEARN_VERSION >= (1, 10)
+        if not (self.scoring is None or (self.scoring == "neg_log_loss" and weighted_alike)):
+            scorer = check_scoring(self, self.scoring)
+            scores = held_out_scores(scorer, params, data, problem.classes, splits, for_scorer)
+        if np.isnan(scores.sum(0)).all():
+            raise ValueError(f"scoring={self.scoring!r} gave NaN for every penalty.")
+        return Search(candidates, path, params, scores, table.iterations)
+
+    def _candidates(self, problem: Problem, default_Cs: int | None) -> Candidates:
+        penalty = options.require_choice("penalty", self._penalty, options.PENALTIES)
+        ratios = np.array(options.ratios_of(penalty, self.l1_ratios))
         if self.Cs is not None and self.alphas is not None:
             raise ValueError("alphas are 1 / Cs; give one or the other.")
         name, values = ("Cs", self.Cs) if self.alphas is None else ("alphas", self.alphas)
-        if values is None:
-            return None
-        if isinstance(values, Integral):
-            powers = np.linspace(-4, 4, require_integer(name, values, least=1))
-            values = 10 ** (powers if name == "Cs" else -powers)
-        if np.ndim(values) != 1 or not len(values):
-            raise ValueError(f"{name} must be a count or a list of values, not {values!r}.")
-        if name == "Cs":
-            return np.array([alpha_of(C, None) for C in values]), np.array(values, float)
-        alphas = np.array([alpha_of(None, alpha) for alpha in values])
-        return alphas, _inverse(alphas)
-
-    def _grid(self, problem: Problem, ratios: list[float], given: Any) -> Grid:
-        if (self.l2 is not None or self.l1 is not None) and (given or self.l1_ratios is not None):
+        by_l2_and_l1 = self.l2 is not None or self.l1 is not None
+        if by_l2_and_l1 and not (values is None and self.l1_ratios is None and penalty == "auto"):
             raise ValueError(
-                "Cs, alphas and l1_ratios are another way to state l2 and l1; give one kind only."
+                "Cs, alphas, l1_ratios and penalty are another way to state l2 and l1; give one "
+                "kind only."
             )
-        if given is None:
-            return read_grid(
-                problem, self.l2, self.l1, self.l1_ratios, 10, fit_intercept=self.fit_intercept
+        if by_l2_and_l1 or (values := default_Cs if values is None else values) is None:
+            shares = None if by_l2_and_l1 else ratios
+            grid = read_grid(
+                problem, self.l2, self.l1, shares, _COUNT, fit_intercept=self.fit_intercept
             )
-        alphas = given[0]
-        return penalties_of(np.tile(alphas, len(ratios)), np.repeat(ratios, len(alphas)), problem)
-
-    def _name_choice(
-        self, problem: Problem, grid: Grid, ratios: list[float], given: Any, best: int
-    ) -> None:
-        """The candidates and the best of them, in our terms and in scikit-learn's."""
-        strengths = grid.l1 + 2 * grid.l2
-        ratio, place = divmod(best, len(strengths) // len(ratios))
-        self.l2_, self.l1_ = self.model_.l2, self.model_.l1
-        self.l1_ratios_, self.l1_ratio_ = np.array(ratios), ratios[ratio]
-        if self.l1 is not None and strengths[best]:
-            self.l1_ratio_ = float(self.l1_ / strengths[best])
-        alphas = strengths * total_weight(problem)
-        if given is None:  # a grid from the data differs from one ratio to the next
-            alphas, place = alphas.reshape(len(ratios), -1) if len(ratios) > 1 else alphas, best
-        self.alphas_, self.Cs_ = given or (alphas, _inverse(alphas))
-        self.alpha_, self.C_ = float(self.alphas_.flat[place]), float(self.Cs_.flat[place])
-
-
-def _inverse(alphas: Array) -> Array:
-    with np.errstate(divide="ignore"):
-        return 1 / alphas
-
-
-def _scored(
-    scorer: Any, params: Array, classes: Array, splits: Iterable[Split], X: Any, y: Any, weight: Any
-) -> Array:
-    """A scorer needs the held-out rows as an array, so those of one fold at a time are copied."""
-    X, scores = X.tocsr() if issparse(X) else X, np.empty(params.shape[:2])
-    if isinstance(X, jax.Array) and len(X.devices()) > 1:  # rows cannot be picked across shards
-        X = np.asarray(X)
-    candidate = LogisticRegression()
-    candidate.classes_, candidate.n_features_in_ = classes, X.shape[1]
-    for k, (_, test) in enumerate(splits):
-        test = np.asarray(to_host(test))
-        rows, labels = X[test], np.asarray(to_host(y))[test]
-        given = {"sample_weight": np.asarray(weight)[test]} if np.ndim(weight) else {}
-        for j, each in enumerate(params[k]):
-            candidate.coef_, candidate.intercept_ = each[:, :-1], each[:, -1]
-            scores[k, j] = scorer(candidate, rows, labels, **given)
-    return scores
+            return Candidates.of_grid(grid, ratios, problem, self.multi_class)
+        return Candidates.of_strengths(name, values, ratios, problem, self.multi_class)

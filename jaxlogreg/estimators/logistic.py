@@ -4,39 +4,43 @@ from typing import Any, Self
 
 import numpy as np
 
-from jaxlogreg.estimators.base import Classifier, alpha_of, finite_input, penalties_of
-from jaxlogreg.fitting.fit import fit
-from jaxlogreg.fitting.grid import read_ratio
+from jaxlogreg.estimators import options
+from jaxlogreg.estimators.base import Classifier
+from jaxlogreg.estimators.inputs import Dataset, class_weights, finite_input
+from jaxlogreg.estimators.warnings import warn
+from jaxlogreg.fitting import warnings
+from jaxlogreg.fitting.fit import fit_quietly
+from jaxlogreg.fitting.model import Model
 from jaxlogreg.fitting.problem import Problem
 from jaxlogreg.fitting.source import read_source
 from jaxlogreg.maths.sums import Params
-
-# They all seek the optimum that "auto" finds. LIBLINEAR does not: it penalises the intercept.
-_SCIKIT_LEARNS = ("lbfgs", "newton-cg", "newton-cholesky", "sag", "saga")
 
 
 class LogisticRegression(Classifier):
     """Logistic regression as a scikit-learn classifier.
 
-    The default is no penalty, where scikit-learn's is `C=1`. Give `C`, or its inverse `alpha`, and
-    `l1_ratio` for scikit-learn's optimum; or else `l2` and `l1`. The other options are those of
-    `fit`, with `random_state` for its `seed`. `model_` is the `Model`, for `summary` and `save`.
+    The penalty is scikit-learn's: `C`, which is 1 by default, or its inverse `alpha`, with
+    `l1_ratio` or `penalty`. `l2` and `l1` take its place. `dual`, `intercept_scaling`, `n_jobs` and
+    `verbose` have no effect. The options that scikit-learn lacks are those of `fit`. `model_` is
+    the `Model`, for `summary` and `save`.
 
-    >>> classifier = LogisticRegression(C=1).fit([[0], [1], [2], [3]], ["no", "no", "yes", "yes"])
+    >>> classifier = LogisticRegression().fit([[0], [1], [2], [3]], ["no", "no", "yes", "yes"])
     >>> classifier.coef_.round(3).tolist(), classifier.predict([[5]]).tolist()
     ([[0.958]], ['yes'])
     """
 
     def __init__(
         self,
+        penalty: str | None = "auto",
         *,
-        l2: float = 0.0,
-        l1: float = 0.0,
         C: float | None = None,
         alpha: float | None = None,
-        l1_ratio: float = 0.0,
+        l1_ratio: Any = 0.0,
+        l2: float | None = None,
+        l1: float | None = None,
         fit_intercept: bool = True,
         class_weight: Any = None,
+        multi_class: str = "auto",
         solver: Any = "auto",
         tol: float | None = None,
         max_iter: int | None = None,
@@ -47,62 +51,104 @@ class LogisticRegression(Classifier):
         random_state: Any = None,
         devices: Any = None,
         kernel: bool = True,
+        dual: bool = False,
+        intercept_scaling: float = 1.0,
+        n_jobs: int | None = None,
+        verbose: int = 0,
     ) -> None:
-        self.l2, self.l1, self.C, self.alpha, self.l1_ratio = l2, l1, C, alpha, l1_ratio
-        self.fit_intercept, self.class_weight = fit_intercept, class_weight
+        self.penalty, self.C, self.alpha, self.l1_ratio = penalty, C, alpha, l1_ratio
+        self.l2, self.l1, self.fit_intercept = l2, l1, fit_intercept
+        self.class_weight, self.multi_class = class_weight, multi_class
         self.solver, self.tol, self.max_iter = solver, tol, max_iter
         self.learning_rate, self.batch_size = learning_rate, batch_size
         self.precondition, self.warm_start = precondition, warm_start
         self.random_state, self.devices, self.kernel = random_state, devices, kernel
+        self.dual, self.intercept_scaling = dual, intercept_scaling
+        self.n_jobs, self.verbose = n_jobs, verbose
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> Self:
         """Fit to the rows of X, which are paired with y and the weights by position."""
-        solver = self.solver
-        if isinstance(solver, str) and solver == "liblinear":
+        strength = self._strength()
+        reading = {"compiled": options.is_first_order(self.solver), "devices": self.devices}
+        data = self._dataset(X, y, sample_weight, offset)
+        problem = data.read(read_source, **reading)
+        start = self._start(problem)
+        if options.is_one_vs_rest(self.multi_class, self.solver) and len(problem.classes) > 2:
+            tasks = self._one_vs_rest(data)
+            starts = [None] * len(tasks) if start is None else map(Params, *start)
+            models = [
+                self._solve(task.read(read_source, **reading), strength, init)
+                for task, init in zip(tasks, starts, strict=True)
+            ]
+        else:
+            models = [self._solve(problem, strength, start)]
+        self._adopt(models, problem.classes)
+        self.n_iter_ = np.array([model.iterations for model in models], np.int32)
+        self.solver_ = self.solver
+        return self
+
+    def _strength(self) -> tuple[float, float] | None:
+        """scikit-learn's alpha and L1 ratio; or None, if `l2` and `l1` take their place."""
+        penalty = options.require_choice("penalty", self._penalty, (*options.PENALTIES, None))
+        if penalty == "auto" and self.C is None and self.alpha is None and not self.l1_ratio:
+            if self.l2 is not None or self.l1 is not None:
+                return None
+        elif self.l2 or self.l1:
             raise ValueError(
-                'solver="liblinear" penalises the intercept, which this estimator never does. '
-                "Leave solver out, for the optimum of scikit-learn's other solvers."
+                "C, alpha, l1_ratio and penalty are another way to state l2 and l1; give one kind "
+                "only."
             )
-        solver = "auto" if isinstance(solver, str) and solver in _SCIKIT_LEARNS else solver
-        problem, *_ = self._read(
-            read_source, X, y, sample_weight, offset, compiled=solver != "auto"
-        )
-        l2, l1 = self._penalties(problem)
+        alpha = options.alpha_of(self.C, self.alpha)
+        if penalty is None and alpha not in (0, 1):
+            warnings.warn(UserWarning("penalty=None overrides C and alpha."))
+        if np.ndim(self.l1_ratio):
+            raise ValueError(f"l1_ratio must be one number, not {self.l1_ratio!r}.")
+        return 0.0 if penalty is None else alpha, options.ratios_of(penalty, self.l1_ratio)[0]
+
+    def _solve(
+        self, problem: Problem, strength: tuple[float, float] | None, init: Params | None
+    ) -> Model:
+        if strength is None:
+            l2, l1 = (0.0 if each is None else each for each in (self.l2, self.l1))
+        else:
+            l2, l1 = options.penalties_of(*strength, problem, self.multi_class)
         with finite_input():
-            model = fit(
+            model, warning = fit_quietly(
                 problem,
                 l2=l2,
                 l1=l1,
                 fit_intercept=self.fit_intercept,
-                solver=solver,
-                tol=self.tol,
-                max_iter=self.max_iter,
                 learning_rate=self.learning_rate,
                 batch_size=self.batch_size,
                 precondition=self.precondition,
-                seed=self._seed(),
-                init=self._start(problem),
+                seed=options.seed_of(self.random_state),
+                init=init,
                 kernel=self.kernel,
+                **options.solver_options(
+                    self.solver, self.tol, self.max_iter, has_l1=bool(np.any(l1))
+                ),
             )
-        self._adopt(model)
-        self.n_iter_ = np.array([model.iterations], np.int32)
-        return self
+        if warning:
+            warn(warning)
+        return model
 
-    def _penalties(self, problem: Problem) -> tuple[float, float]:
-        if self.C is None and self.alpha is None and not self.l1_ratio:
-            return self.l2, self.l1
-        if self.l2 or self.l1:
-            raise ValueError(
-                "C, alpha and l1_ratio are another way to state l2 and l1; give one kind only."
-            )
-        l2, l1 = penalties_of(alpha_of(self.C, self.alpha), read_ratio(self.l1_ratio or 0), problem)
-        return l2, l1
+    def _one_vs_rest(self, data: Dataset) -> list[Dataset]:
+        """LIBLINEAR weights only the one class; elsewhere "balanced" balances each binary task."""
+        unweighted = data._replace(class_weight=None)
+        if self.solver == "liblinear" and data.class_weight is not None:
+            classes, index, weight = unweighted.encoded()
+            by_class = class_weights(data.class_weight, classes, np.bincount(index, weight))
+            return [
+                task._replace(class_weight={False: 1, True: own})
+                for task, own in zip(unweighted.one_vs_rest(), by_class, strict=True)
+            ]
+        if data.class_weight == "balanced":
+            return [task._replace(class_weight="balanced") for task in unweighted.one_vs_rest()]
+        return data.one_vs_rest()
 
     def _start(self, problem: Problem) -> Params | None:
         if not (self.warm_start and "coef_" in vars(self)):
             return None
-        coef, intercept = np.asarray(self.coef_), np.asarray(self.intercept_)
-        classes = len(problem.classes)
-        if coef.shape != (1 if classes == 2 else classes, problem.rows.width):
-            return None
-        return Params(coef[0], intercept[0]) if classes == 2 else Params(coef, intercept)
+        params, classes = self._params(), len(problem.classes)
+        shape = (problem.rows.width,) if classes == 2 else (classes, problem.rows.width)
+        return params if params.coef.shape == shape else None

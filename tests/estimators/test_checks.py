@@ -10,7 +10,7 @@ import jaxlogreg as jl
 
 ESTIMATORS = [
     jl.LogisticRegression(),
-    jl.LogisticRegression(C=1),
+    jl.LogisticRegression(l2=0),
     jl.LogisticRegressionCV(Cs=[0.1, 10], cv=2),
 ]
 # Many of the checks' small data sets are separable.

@@ -1,4 +1,5 @@
 import pickle
+from pathlib import Path
 
 import jax.numpy as jnp
 import numpy as np
@@ -6,6 +7,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import linear_model
+from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.feature_selection import SelectFromModel
 from sklearn.model_selection import GridSearchCV, StratifiedKFold
@@ -27,6 +29,8 @@ TIGHT = {"tol": 1e-10, "max_iter": 100_000}
 @pytest.mark.parametrize(
     "options",
     [
+        {},
+        {"l1_ratio": 0},
         {"C": 0.01},
         {"C": np.inf},
         {"C": 0.02, "l1_ratio": 1, "solver": "saga"},
@@ -56,7 +60,16 @@ def test_c_and_l1_ratio_give_scikit_learns_optimum(options, classes):
         (jl.LogisticRegression(C=1, alpha=1), "alpha is 1 / C"),
         (jl.LogisticRegression(C=0), "C must be a number above 0"),
         (jl.LogisticRegression(l1_ratio=2), "between 0 and 1"),
-        (jl.LogisticRegression(solver="liblinear"), "penalises the intercept"),
+        (jl.LogisticRegression(l1_ratio=[0, 1]), "must be one number"),
+        (jl.LogisticRegression("l1", l2=0.1), "one kind only"),
+        (jl.LogisticRegression("lasso"), "penalty must be one of"),
+        (jl.LogisticRegression("elasticnet", l1_ratio=None), "needs an l1_ratio"),
+        (jl.LogisticRegression(solver="lbfsg"), "solver must be one of"),
+        (jl.LogisticRegression(multi_class="ovo"), "multi_class must be one of"),
+        (jl.LogisticRegression(class_weight={0: 0, 1: 0}), "class_weight is zero for every row"),
+        (jl.LogisticRegression(class_weight={0: 0, 1: -1}), "class_weight must be"),
+        (jl.LogisticRegressionCV(solver="sgd"), "solver must be one of"),
+        (jl.LogisticRegressionCV(refit="no"), "refit must be True or False"),
         (jl.LogisticRegressionCV(Cs=3, l2=[1]), "one kind only"),
         (jl.LogisticRegressionCV(Cs=[1, np.nan]), "C must be a number above 0"),
     ],
@@ -97,22 +110,59 @@ def test_random_state_seeds_the_shuffling():
 
 def test_frames_pair_by_position_and_name_the_models_columns():
     frame = pd.DataFrame(X, columns=list("abcd"), index=range(200, 0, -1))
-    classifier = jl.LogisticRegression().fit(frame, pd.Series(Y))
+    classifier = jl.LogisticRegression(l2=0).fit(frame, pd.Series(Y))
     assert_allclose(classifier.coef_[0], oracle.optimum(X, Y)[1][0])
     assert classifier.model_.summary(frame, Y).to_frame().index.tolist()[1:] == list("abcd")
     with pytest.raises(ValueError, match="same order"):
         classifier.predict(frame[list("dcba")])
 
 
-def test_predictions_follow_edited_coefficients():
+def test_predictions_and_the_model_follow_edited_coefficients(tmp_path):
     classifier = jl.LogisticRegression().fit(jnp.asarray(X), jnp.asarray(Y))
+    assert classifier.model_.status == "converged"
     classifier.coef_[0, 1:], classifier.intercept_ = 0, np.array([2.0])
-    assert_allclose(classifier.decision_function(X), X[:, 0] * classifier.coef_[0, 0] + 2)
-    assert classifier.model_.coef.all()
+    classifier.model_.coef[0] = 3
+    classifier.classes_ = np.array(["no", "yes"])
+    classifier.model_.save(tmp_path / "edited")
+    model = jl.load(tmp_path / "edited")
+    assert_allclose([classifier.decision_function(X), model.logits(X)], [3 * X[:, 0] + 2] * 2)
+    assert_array_equal(model.predict(X), classifier.predict(X))
+    assert (model.status, model.gap) == ("stopped", np.inf)
+    with pytest.raises(AttributeError):
+        classifier.model_ = model
+
+
+def test_coefficients_can_be_sparse():
+    X, y = oracle.make(200, 4, classes=3)
+    classifier = jl.LogisticRegression(l1=0.05, warm_start=True).fit(X, y)
+    coef, expected = classifier.coef_, classifier.predict_proba(X)
+    assert classifier.sparsify().coef_.nnz == np.count_nonzero(coef) < coef.size
+    assert_allclose(
+        [classifier.predict_proba(X), classifier.model_.predict_proba(X)], [expected] * 2
+    )
+    assert_array_equal(classifier.densify().coef_, coef)
+    assert classifier.sparsify().fit(X, y).n_iter_ < 2
+
+
+def test_classes_are_sorted_whatever_a_categorical_says():
+    y = pd.Series(pd.Categorical.from_codes(Y.astype(int), ["low", "high"], ordered=True))
+    assert jl.LogisticRegression().fit(X, y).classes_.tolist() == ["high", "low"]
+
+
+@pytest.mark.parametrize("name", ["X", "y", "sample_weight", "offset"])
+@pytest.mark.parametrize("kind", [jl.LogisticRegression, jl.LogisticRegressionCV])
+def test_masked_values_are_refused(kind, name):
+    given = {"X": X, "y": Y, "sample_weight": WEIGHT, "offset": WEIGHT}
+    given[name] = np.ma.array(given[name])
+    classifier = kind(l2=0.1).fit(**given)
+    given[name][7] = np.ma.masked
+    for method in (classifier.score, classifier.fit):
+        with pytest.raises(ValueError, match=f"{name} is masked in row 7"):
+            method(**given)
 
 
 def test_offsets_are_not_forgotten():
-    classifier = jl.LogisticRegression().fit(X, Y, offset=WEIGHT)
+    classifier = jl.LogisticRegression(l2=0).fit(X, Y, offset=WEIGHT)
     assert_allclose(classifier.coef_[0], oracle.optimum(X, Y, offset=WEIGHT)[1][0])
     with pytest.raises(ValueError, match="fitted with offsets"):
         classifier.predict(X)
@@ -164,6 +214,39 @@ def test_the_default_grid_comes_from_the_data():
     assert_allclose(jl.LogisticRegression(C=ours.C_).fit(1e3 * X, Y).coef_, ours.coef_, rtol=1e-6)
 
 
-def test_features_can_be_selected_by_it():
-    selector = SelectFromModel(jl.LogisticRegression(C=1)).fit(X, Y)
-    assert 0 < selector.get_support().sum() < X.shape[1]
+@pytest.mark.parametrize(
+    "lasso",
+    [
+        jl.LogisticRegression(l1=0.01),
+        jl.LogisticRegression("l1", C=0.5),
+        jl.LogisticRegression(l1_ratio=1, C=0.5),
+        jl.LogisticRegressionCV(l1=[0.01], cv=2),
+    ],
+    ids=repr,
+)
+def test_a_lasso_selects_every_column_that_it_keeps(lasso):
+    selector = SelectFromModel(lasso).fit(X, Y)
+    assert selector.threshold_ == 1e-5
+    assert selector.estimator_.get_params() == lasso.get_params()
+    assert SelectFromModel(jl.LogisticRegression(l2=0.01)).fit(X, Y).threshold_ > 0.01
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_the_manuals_onnx_export_predicts_alike(classes):
+    from onnx.reference import ReferenceEvaluator
+
+    page = (Path(__file__).parents[2] / "docs" / "scikit-learn.md").read_text()
+    example = page.split("## ONNX")[1].split("```python")[1].split("```")[0]
+    X, y = oracle.make(200, 4, classes=classes)
+    pipeline = make_pipeline(StandardScaler(), jl.LogisticRegression()).fit(X, y)
+    exec(example, names := {"X": X, "pipeline": pipeline})
+    found = ReferenceEvaluator(names["exported"]).run(None, {"X": X.astype(np.float32)})[1]
+    assert_allclose(found, pipeline.predict_proba(X), atol=1e-5)
+
+
+def test_a_subclass_with_fewer_parameters_can_be_cloned():
+    class Ridge(jl.LogisticRegression):
+        def __init__(self, C=1):
+            super().__init__(C=C)
+
+    assert clone(Ridge(2)).fit(X, Y).get_params() == {"C": 2}

@@ -1,0 +1,72 @@
+"""scikit-learn's scorers, applied to the folds' coefficients."""
+
+from collections.abc import Sequence
+from contextlib import nullcontext
+from copy import copy
+from inspect import Parameter, signature
+from typing import Any
+
+import numpy as np
+
+from jaxlogreg.estimators.base import Classifier
+from jaxlogreg.estimators.inputs import Dataset, indexable
+from jaxlogreg.estimators.logistic import LogisticRegression
+from jaxlogreg.fitting.filter_lock import FILTER_LOCK
+from jaxlogreg.fitting.folds import Split
+from jaxlogreg.maths.arrays import Array
+from jaxlogreg.maths.tensors import to_host
+
+
+def takes_weights(scorer: Any) -> bool:
+    parameters = signature(getattr(scorer, "_score_func", scorer)).parameters.values()
+    return any(p.name == "sample_weight" or p.kind is Parameter.VAR_KEYWORD for p in parameters)
+
+
+def score_with(
+    scorer: Any, classifier: Classifier, X: Any, y: Any, offset: Any, metadata: dict[str, Any]
+) -> float:
+    """A scorer predicts from X alone, so it gets a copy of the classifier that holds the offset."""
+    if offset is not None:
+        classifier = copy(classifier)
+        classifier._offset = offset
+    # The user's own function might wait for other threads, which might wait for the lock.
+    with FILTER_LOCK if hasattr(scorer, "_score_func") else nullcontext():
+        return scorer(classifier, X, y, **metadata)
+
+
+def held_out_scores(
+    scorer: Any,
+    params: Array,
+    data: Dataset,
+    classes: Array,
+    splits: Sequence[Split],
+    metadata: dict[str, Any],
+) -> Array:
+    """Shape (folds, penalties). A scorer needs an array, so each fold's rows are copied."""
+    X, scores = indexable(data.X), np.empty(params.shape[:2])
+    scorer, candidate, n = _knowing(scorer, classes), LogisticRegression(), X.shape[0]
+    candidate.classes_, candidate.n_features_in_ = classes, X.shape[1]
+    for k, (_, test) in enumerate(splits):
+        test = np.asarray(to_host(test))
+        rows, y, offset = X[test], _picked(data.y, test, n), _picked(data.offset, test, n)
+        given = {name: _picked(values, test, n) for name, values in metadata.items()}
+        for j, each in enumerate(params[k]):
+            candidate.coef_, candidate.intercept_ = each[:, :-1], each[:, -1]
+            scores[k, j] = score_with(scorer, candidate, rows, y, offset, given)
+    return scores
+
+
+def _knowing(scorer: Any, classes: Array) -> Any:
+    """A copy of the scorer whose metric knows the classes, some of which a fold may lack."""
+    if not hasattr(scorer, "_score_func"):
+        return scorer
+    known = {"labels": classes} | ({"pos_label": classes[1]} if len(classes) == 2 else {})
+    accepted, scorer = signature(scorer._score_func).parameters, copy(scorer)
+    scorer._kwargs = {name: known[name] for name in known if name in accepted} | scorer._kwargs
+    return scorer
+
+
+def _picked(values: Any, rows: Array, n: int) -> Any:
+    """Those rows of a value for each of n rows; anything else as it is."""
+    values = to_host(values)
+    return np.asarray(values)[rows] if np.shape(values)[:1] == (n,) else values
