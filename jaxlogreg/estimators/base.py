@@ -113,6 +113,13 @@ class Classifier(ClassifierMixin, EstimatorWithDevices):
         params = super().get_params(deep)
         return params | {"penalty": self._penalty} if "penalty" in params else params
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A pickle of version 0.3 lacks later parameters, and holds `model_` itself."""
+        state = vars(type(self)()) | state
+        if "model_" in state:
+            state["_models"] = [state.pop("model_")]
+        super().__setstate__(state)
+
     def __sklearn_is_fitted__(self) -> bool:
         return "coef_" in vars(self)
 

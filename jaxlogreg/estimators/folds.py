@@ -8,7 +8,7 @@ import numpy as np
 from jaxlogreg.estimators.inputs import Dataset
 from jaxlogreg.estimators.options import total_weight
 from jaxlogreg.estimators.warnings import warn
-from jaxlogreg.fitting.folds import Split, _counts, read_in_memory
+from jaxlogreg.fitting.folds import Split, read_in_memory, row_counts
 from jaxlogreg.fitting.grid import Grid
 from jaxlogreg.fitting.logits import losses_and_residuals
 from jaxlogreg.fitting.path import Path, fits_along
@@ -31,10 +31,10 @@ def fit_folds(
     _, index, weight = data.encoded()
     alone: dict[int, Any] = {}
     for k, (train, test) in enumerate(splits):
-        training = weight * _counts(train, len(index), k)
+        training = weight * row_counts(train, len(index), k)
         if np.bincount(index, training).all():
             continue
-        held_out = weight * _counts(test, len(index), k)
+        held_out = weight * row_counts(test, len(index), k)
         if not (training.any() and held_out.any()):
             raise ValueError(
                 f"Fold {k} trains on or holds out no rows with weight. Use fewer folds."

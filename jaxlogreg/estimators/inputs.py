@@ -16,7 +16,7 @@ from jaxlogreg.data.rows import NotFiniteError
 from jaxlogreg.fitting import labels
 from jaxlogreg.fitting.features import Names
 from jaxlogreg.fitting.filter_lock import FILTER_LOCK
-from jaxlogreg.fitting.inputs import per_row, read_numbers, read_weights
+from jaxlogreg.fitting.inputs import as_array, per_row, read_numbers, read_weights
 from jaxlogreg.fitting.problem import Problem
 from jaxlogreg.maths.arrays import Array
 from jaxlogreg.maths.tensors import from_tensor, to_host
@@ -44,7 +44,7 @@ class Dataset(NamedTuple):
         refuse_masked(y=y, sample_weight=weight, offset=offset)
         if not (is_plain(y, 1) or (isinstance(y := from_tensor(y), jax.Array) and y.ndim == 1)):
             with FILTER_LOCK:
-                y = column_or_1d(to_host(y), warn=True)
+                y = column_or_1d(as_array("y", to_host(y)), warn=True)
         if isinstance(class_weight, Mapping):  # a fold may lack a class that the dict names
             class_weight = labels.WithSpares(class_weight)
         if isinstance(weight, Real):

@@ -1,6 +1,6 @@
 """scikit-learn's options, from 1.6 to 1.10, in the terms of `fit`."""
 
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -54,8 +54,8 @@ def solver_options(solver: Any, tol: Any, max_iter: Any, *, has_l1: bool) -> dic
 
 
 def seed_of(random_state: Any) -> int:
-    if random_state is None or isinstance(random_state, Integral):
-        return int(random_state or 0)
+    if random_state is None or hasattr(random_state, "__index__"):
+        return require_integer("random_state", 0 if random_state is None else random_state, least=0)
     return int(check_random_state(random_state).randint(2**31))
 
 

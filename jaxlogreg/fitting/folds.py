@@ -88,7 +88,7 @@ def in_groups(problem: Problem, splits: Iterable[Split], size: int) -> Iterator[
     while group := list(islice(numbered, size)):
         weights = np.empty((2, len(group), rows.n), arithmetic_for(rows.dtype))
         for k, (fold, split) in enumerate(group):
-            weights[:, k] = [_counts(part, rows.n, fold) for part in split]
+            weights[:, k] = [row_counts(part, rows.n, fold) for part in split]
         if rows.block.weight is not None:
             weights *= np.asarray(rows.block.weight)
         training = [rows.reweighted(weight) for weight in weights[0]]
@@ -104,7 +104,7 @@ def in_groups(problem: Problem, splits: Iterable[Split], size: int) -> Iterator[
         yield Folds([*training], rows.reweighted(weights.reshape(-1, rows.n).T), totals)
 
 
-def _counts(part: Any, n: int, fold: int) -> Array:
+def row_counts(part: Any, n: int, fold: int) -> Array:
     """How often each row is named."""
     part = np.asarray(to_host(part))
     if part.dtype == bool and part.shape == (n,):

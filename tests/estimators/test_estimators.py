@@ -250,3 +250,24 @@ def test_a_subclass_with_fewer_parameters_can_be_cloned():
             super().__init__(C=C)
 
     assert clone(Ridge(2)).fit(X, Y).get_params() == {"C": 2}
+
+
+def test_a_pickle_of_the_first_release_keeps_its_model():
+    X, y = oracle.make()
+    offset = np.cos(np.arange(len(y)))
+    model = jl.fit(X, y, offset=offset)
+    state = {"l2": 0.0, "l1": 0.0, "C": None, "model_": model, "classes_": model.classes}
+    state |= {"coef_": model.coef[None], "intercept_": model.intercept[None]}
+    loaded = object.__new__(jl.LogisticRegression)
+    loaded.__setstate__(state)
+    assert loaded.model_.status == "converged"
+    with pytest.raises(ValueError, match="fitted with offsets"):
+        loaded.predict(X)
+    assert_allclose(clone(loaded).fit(X, y, offset=offset).coef_[0], model.coef)  # unpenalised
+
+
+def test_huge_labels_in_a_list_and_a_seed_of_jaxs():
+    X, y = oracle.make()
+    labels = [[-1, 2**63, 2**63 + 1][k] for k in y + (X[:, 0] > 1)]
+    fitted = jl.LogisticRegression(random_state=jnp.int32(3)).fit(X, labels)
+    assert fitted.classes_.tolist() == [-1, 2**63, 2**63 + 1]
