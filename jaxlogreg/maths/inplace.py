@@ -46,9 +46,8 @@ class InPlace:
 
 def _in_tiles(rows: Any) -> Any:
     """Shape (tiles, rows, columns); zeros fill the last tile."""
-    return jnp.pad(rows, ((0, -len(rows) % _TILE_ROWS), (0, 0))).reshape(
-        -1, _TILE_ROWS, rows.shape[1]
-    )
+    padded = jnp.pad(rows, ((0, -len(rows) % _TILE_ROWS), (0, 0)))
+    return padded.reshape(len(padded) // _TILE_ROWS, _TILE_ROWS, rows.shape[1])
 
 
 def _row_major(values: Any) -> Any:
