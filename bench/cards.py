@@ -147,7 +147,7 @@ def _compiled_pass(
     class Placeholder(jax.ShapeDtypeStruct):
         device = property(lambda _: device)
 
-    there, programs = jax.sharding.SingleDeviceSharding(device), {}
+    there, programs = jax.sharding.make_single_device_sharding(device), {}
 
     def compile_only(jitted: Any, *args: Any, **static: Any) -> Any:
         args = jax.tree.map(lambda a: jax.ShapeDtypeStruct(a.shape, a.dtype, sharding=there), args)

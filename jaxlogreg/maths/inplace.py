@@ -11,7 +11,8 @@ import jax
 import jax.numpy as jnp
 from jax.experimental.layout import Layout, with_layout_constraint
 
-MOST_LOGITS = 16  # with more, a matrix product is faster in spite of its copy
+# Each class reads a tile again, from cache. With more, that is estimated to cost more than a copy.
+MOST_LOGITS = 10
 _TILE_ROWS = 256  # all classes take their turn at a tile while it is in cache
 _BLOCK_VALUES = 2**26  # logits and tiles' sums that a block may hold
 
