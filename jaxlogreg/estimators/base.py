@@ -115,7 +115,9 @@ class Classifier(ClassifierMixin, EstimatorWithDevices):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A pickle of version 0.3 lacks later parameters, and holds `model_` itself."""
-        state = vars(type(self)()) | state
+        # A subclass's constructor may need arguments.
+        ours = next(kind for kind in type(self).__mro__ if kind.__module__.startswith("jaxlogreg."))
+        state = vars(ours()) | state
         if "model_" in state:
             state["_models"] = [state.pop("model_")]
         super().__setstate__(state)

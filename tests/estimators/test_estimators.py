@@ -271,3 +271,16 @@ def test_huge_labels_in_a_list_and_a_seed_of_jaxs():
     labels = [[-1, 2**63, 2**63 + 1][k] for k in y + (X[:, 0] > 1)]
     fitted = jl.LogisticRegression(random_state=jnp.int32(3)).fit(X, labels)
     assert fitted.classes_.tolist() == [-1, 2**63, 2**63 + 1]
+
+
+class WithThreshold(jl.LogisticRegression):
+    def __init__(self, threshold, C=1.0):
+        super().__init__(C=C)
+        self.threshold = threshold
+
+
+def test_a_subclass_may_require_arguments():
+    fitted = clone(WithThreshold(0.3, C=2)).fit(X, Y)
+    loaded = pickle.loads(pickle.dumps(fitted))
+    assert loaded.get_params() == {"threshold": 0.3, "C": 2}
+    assert_array_equal(loaded.predict(X), fitted.predict(X))
