@@ -37,6 +37,7 @@ class ColumnarTable(Table):
         header = ["" if name.startswith("__index_level_") else name for name in fields]
         super().__init__(path, dialect, header, len(header))
         self.partitions = {j: partitions[name] for j, name in enumerate(added, len(schema))}
+        self.last_position = len(schema) - len(index.intersection(schema.names))
         self.aside |= {j: "pandas' index" for j, name in enumerate(fields) if name in index}
         categorical |= {field.name for field in schema if pa.types.is_dictionary(field.type)}
         self.categories = frozenset(j for j, name in enumerate(fields) if name in categorical)

@@ -59,7 +59,7 @@ class Names:
         choice = {"first": "1", "last": "-1"}.get(choice, choice)
         if not (positions := re.fullmatch(r"(-?\d{1,12})(?:-(\d{1,12}))?", choice)):
             raise self._lacking([choice])
-        first = int(positions[1]) + (width + 1) * positions[1].startswith("-")
+        first = int(positions[1]) + (self._table.last_position + 1) * positions[1].startswith("-")
         last = int(positions[2] or first)
         if not 1 <= first <= last <= width:
             raise ValueError(

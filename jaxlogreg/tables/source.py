@@ -51,6 +51,7 @@ class Table(ABC):
             )
         self.path, self.spelling, self.has_header = path, dialect.spelling, header is not None
         given = [""] * width if header is None else [tidy(name) for name in header]
+        self.last_position = width  # of the column that "last" and -1 stand for
         self.names = [name or f"column{j + 1}" for j, name in enumerate(given)]
         # Columns that are no features unless the user names them, each with the reason.
         self.aside = {j: "no name" for j, name in enumerate(given) if self.has_header and not name}

@@ -137,6 +137,13 @@ def test_a_partitioned_folder_is_the_table_that_was_written(read, tmp_path, by):
     assert whole.account.left_out["seed"] == "one value only"
 
 
+def test_the_last_column_is_no_partition_and_no_index(read, tmp_path):
+    frame = FRAME[["dose", "sick"]].assign(fold=np.arange(len(Y)) // 60).set_axis(Y * 7.0)
+    frame.to_parquet(tmp_path, partition_cols=["fold"])
+    found = read(*sorted(tmp_path.rglob("*.parquet")), target="last")
+    assert (found.terms, found.classes) == (["dose", "fold"], ["no", "yes"])
+
+
 def test_partitions_of_codes_and_of_missing_values(read, tmp_path):
     frame = FRAME[["dose", "sick"]].assign(
         code=pd.Categorical([1, 2, 10] * 40), size=["10", "L", "M/L", None] * 30
