@@ -15,6 +15,8 @@ _DELIMITERS = "\t;|, "
 _ROWS_ABOVE = 50  # the most that may stand above the header
 _JUDGED_COLUMNS = 200  # enough to tell a header from data
 _DECIMAL_COMMA = re.compile(r"(^|,)-?\d+,\d+(,|$)")
+_THOUSANDS = re.compile(r"(?<![\d.])[1-9]\d{0,2},\d{3}(?!\d)")
+_PADDED = re.compile(r"0\d\d(?!\d)")  # the 050 of 1,050, which is no number by itself
 # R's write.table: quoted names, then rows that start with a quoted name of their own.
 _WRITE_TABLE = re.compile(r'"[^"\s][^"]*"( "[^"]*")*[\r\n]+"[^"]*" [^,;|\s]')
 
@@ -175,13 +177,16 @@ def _has_row_names(data: list[Row], delimiter: str, line: str) -> bool:
         return True
     if any(is_numeral(first) and not first.strip().isdigit() for first in firsts):
         return False
-    # A decimal comma with no quotes also gives each row one cell more than the header.
-    has_points = any("." in cell and is_numeral(cell) for row in data for cell in row)
-    return (
-        delimiter != ","
-        or has_points
-        or not all(_DECIMAL_COMMA.search(",".join(row)) for row in data)
-    )
+    return delimiter != "," or not _has_split_numbers(data)
+
+
+def _has_split_numbers(data: list[Row]) -> bool:
+    """A comma in a number with no quotes also gives each row one cell more than the header."""
+    lines, cells = [",".join(row) for row in data], [cell for row in data for cell in row]
+    if all(map(_THOUSANDS.search, lines)) and any(map(_PADDED.match, cells)):
+        return True
+    has_points = any("." in cell and is_numeral(cell) for cell in cells)
+    return not has_points and all(map(_DECIMAL_COMMA.search, lines))
 
 
 def _aligned(header: Row, data: list[Row], width: int, at: int) -> Row:

@@ -121,6 +121,8 @@ REFUSED = {
     "has 2 names, but the rows below have 3": "x\tsick\n0.5\t1\t0\n1.5\t0\t1\n",
     "has 3 names, but the rows below have 4": "id,x,sick\n"
     + "".join(f"{i},7,5,no\n" for i in range(30)),
+    "has 4 names, but the rows below have 5": "name,x,pay,sick\n"
+    + "".join(f"N{i},0.5,${45_000 + 50 * i:,},{i % 2}\n" for i in range(30)),
     "several columns named 'age', at positions 1, 2": CLEAN.replace("dose", "age", 1),
     "has no column 'sick'. Did you mean 'sickly'": CLEAN.replace("sick", "sickly"),
     "is not utf-8 text": CLEAN.encode("cp1252"),
