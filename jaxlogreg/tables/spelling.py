@@ -137,7 +137,7 @@ def _votes(texts: Iterable[str]) -> tuple[Counter[str], bool]:
 
 def _mark_of_money(text: str, unit: str, mark: str) -> str:
     """For a file that does not show its mark. Money seldom has three decimals."""
-    is_english = unit[-1] in "$£¥₹" or unit in ("USD", "GBP")
+    is_english = (unit[-1] in "$£¥₹" and unit != "R$") or unit in ("USD", "GBP")
     if re.search(r"(?<![\d.])[1-9]\d{0,2},\d{3}\b", text) and (
         is_english or not text.endswith(unit)
     ):

@@ -100,6 +100,7 @@ REFUSED = {
     ),
     "row 2, column 'age': '40%' is in '%'": as_text(changed(ROWS, "age", "40%", [0])),
     "row 2, column 'dose': '1.234 €' could be": as_text(changed(ROWS, "dose", "1.234 €")),
+    "row 2, column 'dose': 'R. 1.234' could be": as_text(changed(ROWS, "dose", "R$ 1.234")),
     r"row 2, column 'age': '\d+ kg'": as_text(changed(ROWS, "age", lambda text: f"{text} kg")),
     "row 5, column 'dose': '1,5' does not suit": as_text(changed(ROWS, "dose", "1,5", [3])),
     "row 2, column 'dose': '1,234' could be": as_text(changed(ROWS, "dose", "1,234")),
