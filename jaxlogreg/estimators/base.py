@@ -23,6 +23,11 @@ from jaxlogreg.maths.sums import Params
 from jaxlogreg.maths.tensors import from_tensor, to_host
 
 _SHORT = 1_000  # rows; a longer frame of mixed dtypes would be dear to convert in vain
+# Our defaults for the parameters whose default in some release of scikit-learn is a placeholder.
+_DEFAULTS = {
+    **dict.fromkeys(["C", "Cs", "l1_ratios", "scoring"]),
+    **{"penalty": "auto", "multi_class": "auto", "use_legacy_attributes": False},
+}
 
 
 class Classifier(ClassifierMixin, EstimatorWithDevices):
@@ -112,6 +117,12 @@ class Classifier(ClassifierMixin, EstimatorWithDevices):
         """The parameters as they were given."""
         params = super().get_params(deep)
         return params | {"penalty": self._penalty} if "penalty" in params else params
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Take what scikit-learn's `get_params` returns, as scripts and saved settings pass it."""
+        if name in _DEFAULTS and isinstance(value, str) and value in ("deprecated", "warn"):
+            value = _DEFAULTS[name]
+        super().__setattr__(name, value)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A pickle of version 0.3 lacks later parameters, and holds `model_` itself."""

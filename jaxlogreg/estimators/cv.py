@@ -218,16 +218,19 @@ class LogisticRegressionCV(Classifier):
     def _candidates(self, problem: Problem, default_Cs: int | None) -> Candidates:
         penalty = options.require_choice("penalty", self._penalty, options.PENALTIES)
         ratios = np.array(options.ratios_of(penalty, self.l1_ratios))
-        if self.Cs is not None and self.alphas is not None:
+        # scikit-learn's default count of alphas may stand beside Cs.
+        if not (self.Cs is None or self.alphas is None or np.array_equal(self.alphas, _COUNT)):
             raise ValueError("alphas are 1 / Cs; give one or the other.")
-        name, values = ("Cs", self.Cs) if self.alphas is None else ("alphas", self.alphas)
+        name, values = ("alphas", self.alphas) if self.Cs is None else ("Cs", self.Cs)
         by_l2_and_l1 = self.l2 is not None or self.l1 is not None
         if by_l2_and_l1 and not (values is None and self.l1_ratios is None and penalty == "auto"):
             raise ValueError(
                 "Cs, alphas, l1_ratios and penalty are another way to state l2 and l1; give one "
                 "kind only."
             )
-        if by_l2_and_l1 or (values := default_Cs if values is None else values) is None:
+        if values is None:
+            name, values = "Cs", default_Cs
+        if by_l2_and_l1 or values is None:
             shares = None if by_l2_and_l1 else ratios
             grid = read_grid(
                 problem, self.l2, self.l1, shares, _COUNT, fit_intercept=self.fit_intercept

@@ -82,7 +82,7 @@ def alpha_of(C: Any, alpha: Any) -> float:
     """scikit-learn's strength, from whichever of its two names is given; by default 1."""
     if C is None:
         return 1.0 if alpha is None else require_number("alpha", alpha)
-    if alpha is not None:
+    if alpha not in (None, 1):  # scikit-learn's default of 1 may stand beside a C
         raise ValueError("alpha is 1 / C; give one or the other.")
     if not (isinstance(C, Real) and float(C) > 0):
         raise ValueError(f"C must be a number above 0, or inf for no penalty, not {C!r}.")

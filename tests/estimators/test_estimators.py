@@ -57,7 +57,7 @@ def test_c_and_l1_ratio_give_scikit_learns_optimum(options, classes):
     [
         (jl.LogisticRegression(C=1, l2=0.1), "one kind only"),
         (jl.LogisticRegression(l1_ratio=0.5, l1=0.1), "one kind only"),
-        (jl.LogisticRegression(C=1, alpha=1), "alpha is 1 / C"),
+        (jl.LogisticRegression(C=1, alpha=2), "alpha is 1 / C"),
         (jl.LogisticRegression(C=0), "C must be a number above 0"),
         (jl.LogisticRegression(l1_ratio=2), "between 0 and 1"),
         (jl.LogisticRegression(l1_ratio=[0, 1]), "must be one number"),

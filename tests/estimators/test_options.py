@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import expit
-from sklearn import exceptions
+from sklearn import exceptions, linear_model
 from sklearn.datasets import load_digits
 
 import jaxlogreg as jl
@@ -25,6 +25,7 @@ SOLVERS = "lbfgs liblinear newton-cd newton-cd-gram newton-cg newton-cholesky sa
         ({"l1": 0.1, "l1_ratio": 0}, 0, 0.1),
         ({"C": 2, "l2": 0}, 1 / 800, 0),
         ({"penalty": None}, 0, 0),
+        ({"penalty": "deprecated", "multi_class": "deprecated", "C": "deprecated"}, 1 / 400, 0),
         ({"penalty": "l2", "l1_ratio": None}, 1 / 400, 0),
         ({"penalty": "l1", "C": 0.5}, 0, 1 / 100),
         ({"penalty": "elasticnet", "l1_ratio": 0.5}, 1 / 800, 1 / 400),
@@ -121,3 +122,17 @@ def test_legacy_attributes_have_an_entry_for_each_class():
     assert old.n_iter_.shape == (1, 2, 4, 3)
     assert_array_equal(old.scores_[2], new.scores_.swapaxes(1, 2))
     assert_array_equal(old.coefs_paths_[1], new.coefs_paths_[:, :, :, 1].swapaxes(1, 2))
+
+
+def test_all_of_scikit_learns_parameters_can_be_handed_over():
+    for options, C in ({}, 1), ({"C": 2}, 2):
+        given = linear_model.LogisticRegression(**options).get_params()
+        for classifier in (
+            jl.LogisticRegression(**given),
+            jl.LogisticRegression().set_params(**given),
+        ):
+            assert_allclose(classifier.fit(X, Y).model_.l2, 1 / (400 * C))
+    for options, count in ({}, 10), ({"Cs": 3}, 3):
+        given = linear_model.LogisticRegressionCV(**options).get_params()
+        found = jl.LogisticRegressionCV(**given).fit(X, Y).Cs_
+        assert_allclose(np.sort(found), np.logspace(-4, 4, count))
