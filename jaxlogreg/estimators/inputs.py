@@ -16,7 +16,7 @@ from jaxlogreg.data.rows import NotFiniteError
 from jaxlogreg.fitting import labels
 from jaxlogreg.fitting.features import Names
 from jaxlogreg.fitting.filter_lock import FILTER_LOCK
-from jaxlogreg.fitting.inputs import as_array, per_row, read_numbers, read_weights
+from jaxlogreg.fitting.inputs import as_array, per_row, read_numbers, read_weights, with_mask
 from jaxlogreg.fitting.problem import Problem
 from jaxlogreg.maths.arrays import Array
 from jaxlogreg.maths.tensors import from_tensor, to_host
@@ -143,7 +143,7 @@ def is_plain(values: Any, rank: int = 2) -> bool:
 def refuse_masked(**arrays: Any) -> None:
     """scikit-learn's checks would drop a mask, and use the values under it."""
     for name, values in arrays.items():
-        if np.ma.isMaskedArray(values) and np.ma.is_masked(values):
+        if np.ma.isMaskedArray(values := with_mask(values)) and np.ma.is_masked(values):
             row = np.argwhere(np.atleast_1d(values.mask))[0, 0]
             raise ValueError(f"{name} is masked in row {row}. Drop such rows, or fill them in.")
 

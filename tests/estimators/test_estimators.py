@@ -159,6 +159,8 @@ def test_masked_values_are_refused(kind, name):
     for method in (classifier.score, classifier.fit):
         with pytest.raises(ValueError, match=f"{name} is masked in row 7"):
             method(**given)
+        with pytest.raises(ValueError, match=f"{name} is masked in row 7"):
+            method(**given | {name: list(given[name])})
 
 
 def test_offsets_are_not_forgotten():
