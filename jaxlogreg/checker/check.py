@@ -1,6 +1,7 @@
 """Check a hand-written gradient or Hessian-vector product."""
 
 from collections.abc import Callable
+from operator import index
 from typing import Any
 
 import numpy as np
@@ -62,7 +63,7 @@ def check_gradient(
             return report_not_finite(problem)
         if rtol is None:
             rtol = max(problem.epsilon, min(max(100 * problem.epsilon, MIN_RTOL), MAX_RTOL))
-        return examine(problem, rtol, max_entries, np.random.default_rng(seed))
+        return examine(problem, rtol, max_entries, np.random.default_rng(index(seed)))
 
 
 def assert_gradient(f: Function, grad_f: Function, at: Any, **options: Any) -> GradientReport:
@@ -89,7 +90,7 @@ def check_hvp(
     layout = Layout(at)
     x = layout.flatten(at)
     # Six-bit multiples of a power of two are the same numbers in every floating-point format.
-    rng = np.random.default_rng(seed)
+    rng = np.random.default_rng(index(seed))
     v = scale_of(x) * rng.choice([-1, 1], x.size) * rng.integers(32, 64, x.size) / 64
     try:
         layout.select(grad_f(layout.unflatten(x)))

@@ -18,6 +18,7 @@ from jaxlogreg.fitting.features import Names
 from jaxlogreg.fitting.filter_lock import FILTER_LOCK
 from jaxlogreg.fitting.inputs import as_array, per_row, read_numbers, read_weights, with_mask
 from jaxlogreg.fitting.problem import Problem
+from jaxlogreg.fitting.tracers import require_concrete
 from jaxlogreg.maths.arrays import Array
 from jaxlogreg.maths.tensors import from_tensor, to_host
 
@@ -42,6 +43,7 @@ class Dataset(NamedTuple):
         cls, X: Array, y: Any, weight: Any, offset: Any, class_weight: Any, names: Names
     ) -> Self:
         refuse_masked(y=y, sample_weight=weight, offset=offset)
+        require_concrete("sample_weight", weight)
         if not (is_plain(y, 1) or (isinstance(y := from_tensor(y), jax.Array) and y.ndim == 1)):
             with FILTER_LOCK:
                 y = column_or_1d(as_array("y", to_host(y)), warn=True)

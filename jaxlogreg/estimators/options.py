@@ -10,6 +10,7 @@ from sklearn.utils import check_random_state
 from jaxlogreg.fitting.grid import Grid, read_ratios
 from jaxlogreg.fitting.inputs import require_integer, require_number
 from jaxlogreg.fitting.problem import Problem
+from jaxlogreg.fitting.tracers import require_concrete
 from jaxlogreg.fitting.warnings import warn
 from jaxlogreg.solvers.choice import TOL
 
@@ -84,7 +85,8 @@ def alpha_of(C: Any, alpha: Any) -> float:
         return 1.0 if alpha is None else require_number("alpha", alpha)
     if alpha not in (None, 1):  # scikit-learn's default of 1 may stand beside a C
         raise ValueError("alpha is 1 / C; give one or the other.")
-    if not (isinstance(C, Real) and float(C) > 0):
+    require_concrete("C", C)
+    if not (isinstance(C.item() if getattr(C, "shape", None) == () else C, Real) and C > 0):
         raise ValueError(f"C must be a number above 0, or inf for no penalty, not {C!r}.")
     return 1 / float(C)
 

@@ -12,6 +12,7 @@ from jaxlogreg.fitting.inputs import require_integer
 from jaxlogreg.fitting.model import Model
 from jaxlogreg.fitting.path import Path
 from jaxlogreg.fitting.problem import Problem
+from jaxlogreg.fitting.tracers import require_concrete
 from jaxlogreg.maths.arrays import Array
 
 
@@ -37,6 +38,7 @@ class Candidates(NamedTuple):
         cls, name: str, values: Any, l1_ratios: Array, problem: Problem, multi_class: str
     ) -> Self:
         """`name` is "Cs" or "alphas". A count stands for scikit-learn's grid of that length."""
+        require_concrete(name, values)
         if isinstance(values, Integral):
             powers = np.linspace(-4, 4, require_integer(name, values, least=1))
             values = 10 ** (powers if name == "Cs" else -powers)

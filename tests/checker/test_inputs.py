@@ -98,3 +98,9 @@ def test_a_derivative_for_an_integer_is_not_passed_unchecked(at, grad_f):
     with pytest.raises(TypeError, match=r"at\[0\] is an integer"):
         check_gradient(lambda p: p[0] * p[1], grad_f, at)
     assert check_gradient(lambda p: p[0] * p[1], lambda p: [None, p[0]], [at[0], at[1]])
+
+
+def test_a_jax_integer_is_a_seed():
+    at, seed = np.arange(1.0, 4), jnp.int32(3)
+    assert check_gradient(lambda x: np.sin(x).sum(), np.cos, at, seed=seed)
+    assert check_hvp(np.sin, lambda x, v: np.cos(x) * v, at, seed=seed)

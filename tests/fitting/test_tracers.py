@@ -27,6 +27,9 @@ CALLS = [
     ("tol", lambda t: jl.cross_validate(X, Y, tol=t)),
     ("X", lambda t: MODEL.predict_proba(t * X)),
     ("offset", lambda t: MODEL.summary(X, Y, offset=t * ONES)),
+    ("C", lambda t: jl.LogisticRegression(C=t).fit(X, Y)),
+    ("Cs", lambda t: jl.LogisticRegressionCV(Cs=[1, t]).fit(X, Y)),
+    ("sample_weight", lambda t: jl.LogisticRegression().fit(X, Y, t * ONES)),
 ]
 
 
@@ -44,3 +47,8 @@ def test_jax_integers_are_integers():
     for seed in (jnp.float32(3), jax.random.key(3), jax.random.PRNGKey(3)):
         with pytest.raises(ValueError, match="seed must be a whole number"):
             jl.fit(X, Y, seed=seed)
+
+
+def test_a_jax_scalar_is_a_C():
+    found, expected = (jl.LogisticRegression(C=C).fit(X, Y) for C in (jnp.float32(2), 2))
+    assert_array_equal(found.coef_, expected.coef_)
