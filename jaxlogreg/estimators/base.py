@@ -14,7 +14,9 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from jaxlogreg.estimators.devices import EstimatorWithDevices
 from jaxlogreg.estimators.inputs import Dataset, finite_input, is_plain, refuse_masked
+from jaxlogreg.fitting.features import read_features
 from jaxlogreg.fitting.filter_lock import FILTER_LOCK
+from jaxlogreg.fitting.frames import is_sparse_frame
 from jaxlogreg.fitting.logits import decisions, log_probabilities, probabilities
 from jaxlogreg.fitting.model import Model
 from jaxlogreg.fitting.prediction import logits_for
@@ -22,7 +24,7 @@ from jaxlogreg.maths.arrays import Array
 from jaxlogreg.maths.sums import Params
 from jaxlogreg.maths.tensors import from_tensor, to_host
 
-_SHORT = 1_000  # rows; a longer frame of mixed dtypes would be dear to convert in vain
+_SMALL = 100_000  # entries; a larger frame, sparse or of mixed dtypes, is dear to convert in vain
 # Our defaults for the parameters whose default in some release of scikit-learn is a placeholder.
 _DEFAULTS = {
     **dict.fromkeys(["C", "Cs", "l1_ratios", "scoring"]),
@@ -159,7 +161,9 @@ class Classifier(ClassifierMixin, EstimatorWithDevices):
     def _plain(self, X: Any, width: int) -> Array:
         """X as an array, if it would surely pass scikit-learn's checks, which are slow."""
         if (names := vars(self).get("feature_names_in_")) is not None:
-            if not (hasattr(X, "to_numpy") and X.shape[1:] == (width,) and len(X) <= _SHORT):
+            if not (
+                hasattr(X, "to_numpy") and X.shape[1:] == (width,) and len(X) * width <= _SMALL
+            ):
                 return None
             X = X.to_numpy() if np.array_equal(X.columns, names) else None
         return X if is_plain(X) and X.shape[1] == width else None
@@ -170,6 +174,9 @@ class Classifier(ClassifierMixin, EstimatorWithDevices):
         if is_plain(X) or (isinstance(X := from_tensor(X), jax.Array) and X.ndim == 2):
             return validate_data(self, X, reset=reset, skip_check_array=True)
         with FILTER_LOCK:
+            if is_sparse_frame(X):  # scikit-learn would make it dense for one dense column
+                validate_data(self, X, reset=reset, skip_check_array=True)
+                return read_features(X)[0]
             return validate_data(self, X, reset=reset, accept_sparse=True, ensure_all_finite=False)
 
     def _dataset(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> Dataset:

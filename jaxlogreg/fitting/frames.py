@@ -95,11 +95,23 @@ def _from_pandas(frame: Any, dtypes: list[Any], kinds: set[Any]) -> Array:
     dtype = np.result_type(np.float32, *stored) if plain else np.dtype(np.float64)
     if np.dtype(object) in stored:
         return frame.to_numpy(object, na_value=np.nan)
-    if any(map(_is_sparse, kinds)) and 2 * sum(map(_is_sparse, dtypes)) >= len(dtypes):
+    if _are_mostly_sparse(dtypes):
         return _sparse_matrix(frame, dtype)
     if len(kinds) == 1 and isinstance(dtypes[0], np.dtype):
         return frame.to_numpy()
     return frame.to_numpy(dtype, na_value=np.nan)
+
+
+def is_sparse_frame(X: Any) -> bool:
+    """Whether `as_matrix` keeps it sparse."""
+    if not (hasattr(type(X), "sparse") and X.ndim == 2):
+        return False
+    with FILTER_LOCK:
+        return _are_mostly_sparse(list(X.dtypes))
+
+
+def _are_mostly_sparse(dtypes: list[Any]) -> bool:
+    return any(map(_is_sparse, set(dtypes))) and 2 * sum(map(_is_sparse, dtypes)) >= len(dtypes)
 
 
 def _is_sparse(dtype: Any) -> bool:

@@ -82,3 +82,12 @@ def test_matching_names_is_linear_in_their_number():
     assert_allclose(model.logits(reordered), model.logits(X))
     assert jl.fit(reordered, y, l2=1, init=model).iterations == 0
     assert 300 < len(looks) < 30 * 300
+
+
+def test_the_estimators_keep_a_frame_of_dummies_and_numbers_sparse():
+    frame = pd.get_dummies(np.arange(1_000), prefix="level", sparse=True).assign(x=0.5)
+    y = np.random.default_rng(0).integers(0, 2, 1_000)
+    classifier = jl.LogisticRegression(l2=0.01).fit(frame, y)  # a dense copy would warn
+    assert_allclose(classifier.predict_proba(frame), jl.fit(frame, y, l2=0.01).predict_proba(frame))
+    with pytest.raises(ValueError, match="same order"):
+        classifier.predict(frame.iloc[:, ::-1])
