@@ -113,7 +113,7 @@ class Layout:
             return
         for (name, value), part in zip(self._named, parts, strict=True):
             given = part is not None and dtype_of(part) != jax.dtypes.float0
-            if given and dtype_of(value).kind in "iu":
+            if given and dtype_of(value).kind in "biu":
                 raise TypeError(
                     f"{name} is an integer, so its derivative cannot be checked, yet grad_f gives "
                     "one. To check it, write 1.0 for 1; to hold it fixed, return None in its place"

@@ -6,11 +6,14 @@ from functools import partial
 from types import FunctionType
 from typing import Any
 
+import numpy as np
 from jax.core import Tracer
 
 
 def require_concrete(name: str, value: Any) -> None:
     """Refuse a tracer, or a list, tuple or dict of them."""
+    if type(value) is np.ndarray:  # the usual case, in a prediction of microseconds
+        return
     if any(issubclass(kind, Tracer) for kind in {type(value), *map(type, _items(value))}):
         raise ValueError(
             f"{name} is traced, as under jax.grad, jit or vmap, but fits and models need concrete "

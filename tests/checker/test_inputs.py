@@ -90,6 +90,7 @@ def test_code_that_closes_over_numpy_data_still_runs_afterwards(branch, rng):
     ("at", "grad_f"),
     [
         ([1, 0.5], lambda p: [999.0, p[0]]),
+        ([True, 0.5], lambda p: [999.0, p[0]]),
         ((1, 0.5), lambda p: np.array([0, p[0]])),
         ({0: np.int32(1), 1: 0.5}, lambda p: {0: p[1], 1: p[0]}),
     ],
