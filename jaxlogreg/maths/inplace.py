@@ -9,7 +9,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.experimental.layout import Layout, with_layout_constraint
 
 # Each class reads a tile again, from cache. With more, that is estimated to cost more than a copy.
 MOST_LOGITS = 10
@@ -53,4 +52,8 @@ def _in_tiles(rows: Any) -> Any:
 
 def _row_major(values: Any) -> Any:
     """Left to choose this array's layout, XLA would transpose X to match."""
+    try:
+        from jax.experimental.layout import Layout, with_layout_constraint
+    except ImportError:  # a later JAX may move these; the sums are right without them
+        return values
     return with_layout_constraint(values, Layout(tuple(range(values.ndim))))
