@@ -15,15 +15,15 @@ _HOMES = {
     "checker.report": "GradientReport",
     "fitting.fit": "fit",
     "fitting.model": "Model load",
-    "fitting.summary": "Summary",
+    "inference.summary": "Summary",
     "fitting.metrics": "Metrics",
-    "fitting.path": "fit_path Path",
-    "fitting.validation": "cross_validate",
+    "selection.path": "fit_path Path",
+    "selection.validation": "cross_validate",
     "estimators.logistic": "LogisticRegression",
     "estimators.cv": "LogisticRegressionCV",
     "plots.curves": "plot_convergence plot_path plot_calibration",
     "plots.boundary": "plot_boundary",
-    "fitting.warnings": "FitWarning ConvergenceWarning SeparationWarning",
+    "warnings": "FitWarning ConvergenceWarning SeparationWarning",
 }
 _MODULES = {name: module for module, names in _HOMES.items() for name in names.split()}
 

@@ -1,6 +1,6 @@
 """The user's names and values inside a message."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,3 +22,12 @@ def quoted(text: object, most: int = 80) -> str:
 
 def counted(count: int, noun: str, plural: str = "") -> str:
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def differences(one: Mapping[str, str], other: Mapping[str, str], here: str, there: str) -> str:
+    """Where two descriptions differ; empty, if nowhere."""
+    return "; ".join(
+        f"{name} ({one.get(name)} {here}, {other.get(name)} {there})"
+        for name in {**one, **other}
+        if one.get(name) != other.get(name)
+    )

@@ -62,7 +62,8 @@ def test_a_fit_on_the_host_does_not_start_jax(tmp_path):
 import jax, numpy as np, jaxlogreg as jl
 from scipy.sparse import csr_array
 from jaxlogreg.data import placement
-from jaxlogreg.fitting import idle_card, mapped
+from jaxlogreg.inputs import idle_card
+from jaxlogreg.inputs import mapped
 placement._WORTH_A_TRANSFER = idle_card._LARGE = mapped.LEAST_BYTES = 0
 X = np.random.default_rng(0).normal(size=(500, 3)).astype(np.float32)
 y = X[:, 0] > np.random.default_rng(1).logistic(size=500)

@@ -15,7 +15,7 @@ from bench.gpu.peers import torch_sgd_epoch
 from bench.gpu.race import ours, race, scorer, timed, warm
 from bench.problems import Problem, clicks
 from jaxlogreg.data import placement
-from jaxlogreg.fitting.source import read_source
+from jaxlogreg.inputs.source import read_source
 from jaxlogreg.maths.loops import sum_blocks
 from jaxlogreg.objective.columns import Columns
 from jaxlogreg.objective.objective import Objective

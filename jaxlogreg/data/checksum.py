@@ -34,7 +34,7 @@ def checksum(rows: Rows, keys: Array = None) -> int:
     keys = _multipliers(len(rows.class_totals), 4) if keys is None else keys
     if isinstance(rows, DeviceRows) and rows.sparse:  # the matrix is on the host as well
         rows = host_rows(rows.on_host(), len(keys), rows.meter)
-    return int(rows.nearby().sum(_of_block, keys, cost=Cost())[0]) % MODULUS
+    return int(rows.host_view().sum(_of_block, keys, cost=Cost())[0]) % MODULUS
 
 
 def _of_block(block: Block, keys: Array) -> tuple[Array]:

@@ -27,7 +27,7 @@ from jaxlogreg.data.host import host_rows
 from jaxlogreg.data.meter import Meter
 from jaxlogreg.data.resident import ResidentRows
 from jaxlogreg.data.rows import BlockFunction, Cost, Rows
-from jaxlogreg.data.sampling import Lottery, Sample, first_true
+from jaxlogreg.data.sampling import PrioritySampler, Sample, first_true
 from jaxlogreg.data.shuffling import shuffled_whole, to_device
 from jaxlogreg.maths import inplace
 from jaxlogreg.maths.arrays import Array
@@ -88,7 +88,7 @@ class DeviceRows(ResidentRows):
         vars(other).pop("placed", None)
         return other
 
-    def nearby(self) -> Rows:
+    def host_view(self) -> Rows:
         if self.accelerated:
             return self
         return host_rows(self.on_host(), self.classes, self.meter)
@@ -124,17 +124,19 @@ class DeviceRows(ResidentRows):
         entries = (starts[indices + 1] - starts[indices]).sum()
         return data._replace(X=data.X.holding(entries)), _padded(indices, -1)
 
-    def _by_lottery(self, scores: Array, sizes: Sequence[int], rng: np.random.Generator) -> Sample:
+    def _by_priority(self, scores: Array, sizes: Sequence[int], rng: np.random.Generator) -> Sample:
         if not (self.accelerated and isinstance(scores, jax.Array)):
-            return super()._by_lottery(np.asarray(scores), sizes, rng)
+            return super()._by_priority(np.asarray(scores), sizes, rng)
         sizes = tuple(map(rounded_up, sizes))
-        won, facts = compute(_winners, scores, _seed(rng), sizes=sizes)
-        count, bars, finite = fetch(facts)
+        won, facts = compute(_drawn, scores, _seed(rng), sizes=sizes)
+        count, thresholds, finite = fetch(facts)
         if not finite:
             self.require_finite()
         indices, scores = ask(_listed, won, scores, room=rounded_up(count))
         scores = scores[:, :count]
-        return self._sample(indices[:count], Lottery(sizes, rng, bars).chances(scores), scores)
+        return self._sample(
+            indices[:count], PrioritySampler(sizes, rng, thresholds).chances(scores), scores
+        )
 
     def _block_rows(self, cost: Cost) -> int:
         entries, values = int(self.entries_per_row), cost.values_per_row
@@ -194,15 +196,17 @@ def _permutation(y: Array, seed: Array) -> Array:
     return jax.lax.sort_key_val(keys, order)[1]
 
 
-def _winners(scores: Array, seed: Array, *, sizes: tuple[int, ...]) -> tuple[Array, Any]:
-    """A `Lottery` over all rows at once: who wins; how many, the bars, and if all is finite."""
-    tickets = 1 - jax.random.uniform(jax.random.key(seed), scores.shape[1:], np.float32)
-    priorities = Lottery.bounded(scores) / tickets
-    bars = jnp.stack([Lottery.bar(*kind) for kind in zip(priorities, sizes, strict=True)])[:, None]
-    won = (priorities > bars).any(0)
-    return won, (won.sum(), bars, jnp.isfinite(scores).all())
+def _drawn(scores: Array, seed: Array, *, sizes: tuple[int, ...]) -> tuple[Array, Any]:
+    """Which rows are drawn; then their count, the thresholds, and if all scores are finite."""
+    uniforms = 1 - jax.random.uniform(jax.random.key(seed), scores.shape[1:], np.float32)
+    priorities = PrioritySampler.bounded(scores) / uniforms
+    thresholds = jnp.stack(
+        [PrioritySampler.threshold(*kind) for kind in zip(priorities, sizes, strict=True)]
+    )[:, None]
+    won = (priorities > thresholds).any(0)
+    return won, (won.sum(), thresholds, jnp.isfinite(scores).all())
 
 
 def _listed(won: Array, scores: Array, *, room: int) -> tuple[Array, Array]:
     indices = first_true(won, room)
-    return indices, Lottery.bounded(scores[:, indices])
+    return indices, PrioritySampler.bounded(scores[:, indices])

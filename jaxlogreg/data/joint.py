@@ -19,7 +19,7 @@ from jaxlogreg.data.layout import Layout
 from jaxlogreg.data.meter import Meter
 from jaxlogreg.data.resident import ResidentRows
 from jaxlogreg.data.rows import BlockFunction, Cost, Rows
-from jaxlogreg.data.sampling import Lottery, Sample, join_samples
+from jaxlogreg.data.sampling import PrioritySampler, Sample, join_samples
 from jaxlogreg.data.shuffling import shuffled_stream
 from jaxlogreg.data.stream import StreamRows
 from jaxlogreg.maths.arrays import Array
@@ -116,19 +116,22 @@ class JointRows(Rows):
         self, sizes: Sequence[int], seed: int, score: BlockFunction, args: Any, cost: Cost
     ) -> Sample:
         """The rows that matter may all be in one place. So each process draws a whole sample, and
-        a second lottery, for which only scores travel, decides which of the rows are sent.
+        a second draw, for which only scores travel, decides which of the rows are sent.
         """
         self.meter.passes += 1
-        rng, scores, tickets = _own_generator(seed), np.zeros((len(sizes), 0)), np.zeros(0)
+        rng, scores, uniforms = _own_generator(seed), np.zeros((len(sizes), 0)), np.zeros(0)
         if self._local:
             sample = self._portable(self._local.draw(sizes, rng, score, *args, cost=cost))
-            # A row that was drawn had a ticket below its chance.
-            scores, tickets = sample.scores, sample.chance * (1 - rng.random(len(sample.chance)))
-        lottery, offers = Lottery(sizes, rng), processes.gather("scores", (scores, tickets))
-        lottery.winners(*(np.concatenate(each, -1) for each in zip(*offers, strict=True)))
+            # A row that was drawn had a uniform below its chance.
+            scores, uniforms = sample.scores, sample.chance * (1 - rng.random(len(sample.chance)))
+        sampler, offers = (
+            PrioritySampler(sizes, rng),
+            processes.gather("scores", (scores, uniforms)),
+        )
+        sampler.drawn(*(np.concatenate(each, -1) for each in zip(*offers, strict=True)))
         if not self._local:
             return _gathered(None)
-        won = np.flatnonzero(tickets < (chances := lottery.chances(scores)))
+        won = np.flatnonzero(uniforms < (chances := sampler.chances(scores)))
         chance = np.minimum(sample.chance, chances)[won]
         return _gathered(Sample(sample.block.select(won), chance, scores[:, won]))
 

@@ -1,7 +1,7 @@
 """A sample of rows that go by once, in which every class has its say, however they are sorted.
 
-This is priority sampling with a bar for each class. A row's key is a uniform ticket divided by its
-weight, and the row is kept while that is below the bar, so its chance is min(1, weight * bar).
+This is priority sampling with a threshold for each class. A row's key is a uniform number divided
+by its weight. It is kept while that is below the threshold: a chance of min(1, weight * threshold).
 """
 
 from collections.abc import Callable
@@ -13,22 +13,22 @@ from jaxlogreg.data.sampling import Sample, join
 from jaxlogreg.maths.arrays import Array
 from jaxlogreg.maths.sums import Block
 
-_SLACK = 1.25  # times the size wanted may gather before the bars are lowered
-_DEAD_ENTRIES = 2**24  # rows above their bars are left lying until they hold so many entries
-_FEW = 0.05  # of the rows; so few are picked faster than all are given a ticket
+_SLACK = 1.25  # times the size wanted may gather before the thresholds are lowered
+_DEAD_ENTRIES = 2**24  # rows above their thresholds are left lying until they hold so many entries
+_FEW = 0.05  # of the rows; so few are picked faster than all are given a uniform
 _SEED = 0x5A3F1E  # unlike the seeds from which users make labels
 
 
 class Reservoir:
     def __init__(self) -> None:
-        self._rng, self._bars = np.random.default_rng(_SEED), np.zeros(0)
+        self._rng, self._thresholds = np.random.default_rng(_SEED), np.zeros(0)
         self._parts: list[tuple[Block, Array]] = []  # rows, and their keys
         self._alive = self._stored = 0
 
     def renumber(self, places: Array, classes: int) -> None:
         """More classes have turned up, and the old ones are now at these places."""
-        bars, self._bars = self._bars, np.full(classes, np.inf)
-        self._bars[places] = bars
+        thresholds, self._thresholds = self._thresholds, np.full(classes, np.inf)
+        self._thresholds[places] = thresholds
         for block, _ in self._parts:
             block.y[:] = places[block.y]
 
@@ -36,30 +36,30 @@ class Reservoir:
         """Keep copies of some of the rows, so as to hold about `size` of all that were offered."""
         chosen, keys = self._candidates(rows.n, rows.block.weight)
         y = rows.block.y[chosen].astype(np.int32)
-        alive = keys < self._bars[y]
+        alive = keys < self._thresholds[y]
         self._alive += int(np.count_nonzero(alive))
         if self._alive > _SLACK * size:
-            self._bars, self._alive = self._lowered(size, (y, keys))
-            alive = keys < self._bars[y]
+            self._thresholds, self._alive = self._lowered(size, (y, keys))
+            alive = keys < self._thresholds[y]
         if alive.any():
             self._parts.append((rows.take(chosen[alive])._replace(y=y[alive]), keys[alive]))
             self._stored += int(np.count_nonzero(alive))
         if (self._stored - self._alive) * rows.entries_per_row > _DEAD_ENTRIES:
             for number, part in enumerate(self._parts):  # one at a time, to save memory
-                self._parts[number] = _below(*part, self._bars)
+                self._parts[number] = _below(*part, self._thresholds)
             self._parts = [part for part in self._parts if len(part[1])]
             self._stored = self._alive
 
     def sample(self, size: int, conform: Callable[[Block], Block]) -> Sample:
         """About `size` rows, or as many as there are; `conform` makes the parts fit together."""
-        bars = self._lowered(size)[0] if size < self._alive else self._bars
-        block = join([conform(_below(*part, bars)[0]) for part in self._parts])
-        chance = np.minimum(bars[block.y] * (1 if block.weight is None else block.weight), 1)
-        return Sample(block, None if np.isinf(bars).all() else chance)
+        thresholds = self._lowered(size)[0] if size < self._alive else self._thresholds
+        block = join([conform(_below(*part, thresholds)[0]) for part in self._parts])
+        chance = np.minimum(thresholds[block.y] * (1 if block.weight is None else block.weight), 1)
+        return Sample(block, None if np.isinf(thresholds).all() else chance)
 
     def _candidates(self, n: int, weight: Array) -> tuple[Array, Array]:
-        """The indices and keys of the new rows whose keys are below the highest bar."""
-        rng, top = self._rng, float(self._bars.max())
+        """The indices and keys of the new rows whose keys are below the highest threshold."""
+        rng, top = self._rng, float(self._thresholds.max())
         if weight is None and top < _FEW:
             chosen = np.sort(rng.choice(n, rng.binomial(n, top), replace=False, shuffle=False))
             return chosen, top * rng.random(len(chosen))
@@ -73,18 +73,18 @@ class Reservoir:
         """Bars that leave about `size` rows, shared equally by the classes that have enough."""
         pairs = [*((block.y, keys) for block, keys in self._parts), *more]
         y, keys = map(np.concatenate, zip(*pairs, strict=True))
-        alive = keys < self._bars[y]
-        y, keys, bars = y[alive].astype(np.uint16), keys[alive], self._bars.copy()
-        counts = np.bincount(y, minlength=len(bars))
+        alive = keys < self._thresholds[y]
+        y, keys, thresholds = y[alive].astype(np.uint16), keys[alive], self._thresholds.copy()
+        counts = np.bincount(y, minlength=len(thresholds))
         rising = np.sort(counts)
-        shares = (size - np.cumsum(rising) + rising) // np.arange(len(bars), 0, -1)
+        shares = (size - np.cumsum(rising) + rising) // np.arange(len(thresholds), 0, -1)
         quota = max(int(shares.max()), 1)
         keys, ends = keys[np.argsort(y, kind="stable")], np.cumsum(counts)
         for k in np.flatnonzero(counts > quota):
-            bars[k] = np.partition(keys[ends[k] - counts[k] : ends[k]], quota)[quota]
-        return bars, int(np.minimum(counts, quota).sum())
+            thresholds[k] = np.partition(keys[ends[k] - counts[k] : ends[k]], quota)[quota]
+        return thresholds, int(np.minimum(counts, quota).sum())
 
 
-def _below(block: Block, keys: Array, bars: Array) -> tuple[Block, Array]:
-    kept = np.flatnonzero(keys < bars[block.y])
+def _below(block: Block, keys: Array, thresholds: Array) -> tuple[Block, Array]:
+    kept = np.flatnonzero(keys < thresholds[block.y])
     return (block, keys) if len(kept) == len(keys) else (block.select(kept), keys[kept])

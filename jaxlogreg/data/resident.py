@@ -12,7 +12,7 @@ from scipy.sparse import csr_array
 from jaxlogreg.data.compiled import ask, compute, fetch, fetch_rows
 from jaxlogreg.data.meter import Meter
 from jaxlogreg.data.rows import BlockFunction, Cost, NotFiniteError, Rows
-from jaxlogreg.data.sampling import Lottery, Sample, spread_evenly
+from jaxlogreg.data.sampling import PrioritySampler, Sample, spread_evenly
 from jaxlogreg.maths.arrays import Array, entrywise, namespace, own_class, project
 from jaxlogreg.maths.sparse import Csr
 from jaxlogreg.maths.sums import Block
@@ -54,7 +54,7 @@ class ResidentRows(Rows):
         scores = compute(
             _by_class, self.block.y, self.block.weight, (1 / shares).astype(np.float32)
         )
-        return self._by_lottery(scores, [size], rng)
+        return self._by_priority(scores, [size], rng)
 
     def draw(
         self,
@@ -64,7 +64,7 @@ class ResidentRows(Rows):
         *args: Any,
         cost: Cost,
     ) -> Sample:
-        return self._by_lottery(self.map(score, *args, cost=cost._replace(stays=True)), sizes, rng)
+        return self._by_priority(self.map(score, *args, cost=cost._replace(stays=True)), sizes, rng)
 
     def reweighted(self, weight: Array) -> Self:
         """The same X, wherever it lies, and the same meter, with other weights."""
@@ -95,14 +95,14 @@ class ResidentRows(Rows):
     def _sample(self, indices: Array, chance: Array, scores: Array = None) -> Sample:
         return Sample(self.take(indices), chance, scores)
 
-    def _by_lottery(self, scores: Array, sizes: Sequence[int], rng: np.random.Generator) -> Sample:
-        scores, lottery = fetch(scores), Lottery(sizes, rng)
+    def _by_priority(self, scores: Array, sizes: Sequence[int], rng: np.random.Generator) -> Sample:
+        scores, sampler = fetch(scores), PrioritySampler(sizes, rng)
         if not np.isfinite(scores.max()):
             self.require_finite()
-            scores = lottery.bounded(scores)
-        winners = lottery.winners(scores, lottery.tickets(self.n))
-        scores = scores[:, winners]
-        return self._sample(winners, lottery.chances(scores), scores)
+            scores = sampler.bounded(scores)
+        drawn = sampler.drawn(scores, sampler.uniforms(self.n))
+        scores = scores[:, drawn]
+        return self._sample(drawn, sampler.chances(scores), scores)
 
 
 def class_totals(block: Block, classes: int) -> Array:

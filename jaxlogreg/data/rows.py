@@ -73,7 +73,7 @@ class Rows(ABC):
         *args: Any,
         cost: Cost,
     ) -> Sample:
-        """Rows drawn in one pass, by a `Lottery` over the scores `score(block, *args)`."""
+        """Rows drawn in one pass, by a `PrioritySampler` over the scores `score(block, *args)`."""
 
     @abstractmethod
     def shuffled(self, batch_size: int, rng: np.random.Generator) -> Iterator[tuple[Block, Array]]:
@@ -86,7 +86,7 @@ class Rows(ABC):
     def require_finite(self) -> None:
         """Raise `NotFiniteError` for the first such entry. It costs a pass."""
 
-    def nearby(self) -> "Rows":
+    def host_view(self) -> "Rows":
         """The same rows, where occasional work on them is cheapest."""
         return self
 

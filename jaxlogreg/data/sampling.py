@@ -50,17 +50,21 @@ def spread_evenly(n: int, size: int, run: int, rng: np.random.Generator) -> Arra
     return (starts[:, None] + np.arange(run)).ravel()
 
 
-class Lottery:
-    """Priority sampling (Duffield, Lund and Thorup): a row is drawn if score > bar * its ticket.
+class PrioritySampler:
+    """Priority sampling (Duffield, Lund and Thorup): a row is drawn if score / u > threshold.
 
-    Tickets are uniform on (0, 1], so a row's chance is min(1, score / bar). Each row has several
-    scores, each with its own bar, set so that it draws about its own number of rows; one kind of
-    row can then never crowd out another. Bars only rise, so rows may be offered in parts.
+    u is uniform on (0, 1], so a row's chance is min(1, score / threshold). A row has several
+    scores, each with a threshold that draws about its own number of rows; one kind of row can
+    then never crowd out another. Thresholds only rise, so rows may be offered in parts.
     """
 
-    def __init__(self, sizes: Sequence[int], rng: np.random.Generator, bars: Array = None) -> None:
+    def __init__(
+        self, sizes: Sequence[int], rng: np.random.Generator, thresholds: Array = None
+    ) -> None:
         self._sizes, self._rng = sizes, rng
-        self._bars = np.zeros((len(sizes), 1), np.float32) if bars is None else bars
+        self._thresholds = (
+            np.zeros((len(sizes), 1), np.float32) if thresholds is None else thresholds
+        )
 
     @staticmethod
     def bounded(scores: Array) -> Array:
@@ -68,7 +72,7 @@ class Lottery:
         return namespace(scores).nan_to_num(scores, nan=1e30, posinf=1e30)
 
     @staticmethod
-    def bar(priorities: Array, size: int) -> Array:
+    def threshold(priorities: Array, size: int) -> Array:
         """The priority that about `size` rows exceed."""
         step = max(size // 1000, 1)  # a quantile needs no more rows above it than this
         few, rank = priorities[::step], -size // step
@@ -76,19 +80,21 @@ class Lottery:
             return np.float32(0)
         return (np.partition(few, rank) if namespace(few) is np else jnp.sort(few))[rank]
 
-    def tickets(self, n: int) -> Array:
+    def uniforms(self, n: int) -> Array:
         return 1 - self._rng.random(n, np.float32)
 
-    def winners(self, scores: Array, tickets: Array) -> Array:
+    def drawn(self, scores: Array, uniforms: Array) -> Array:
         """The indices of the rows that are drawn, given scores of shape (kinds, rows)."""
-        priorities = scores / tickets
-        for bar, size, priority in zip(self._bars, self._sizes, priorities, strict=True):
-            if np.count_nonzero(priority > bar) > size:
-                bar[:] = np.maximum(bar, self.bar(priority, size))
-        return np.flatnonzero((priorities > self._bars).any(0))
+        priorities = scores / uniforms
+        for threshold, size, priority in zip(
+            self._thresholds, self._sizes, priorities, strict=True
+        ):
+            if np.count_nonzero(priority > threshold) > size:
+                threshold[:] = np.maximum(threshold, self.threshold(priority, size))
+        return np.flatnonzero((priorities > self._thresholds).any(0))
 
     def chances(self, scores: Array) -> Array:
-        ratios = np.where(scores > 0, scores / self._bars, 0)
+        ratios = np.where(scores > 0, scores / self._thresholds, 0)
         return np.minimum(ratios.max(0), 1).astype(np.float64)
 
 

@@ -98,7 +98,7 @@ class SplitRows(ResidentRows):
         ]
         return other
 
-    def nearby(self) -> Rows:
+    def host_view(self) -> Rows:
         if self.in_memory and not self.accelerated:
             return host_rows(self.block, self.classes, self.meter)
         return self

@@ -9,19 +9,19 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from jaxlogreg.data import overlap
+from jaxlogreg.data import prefetch
 from jaxlogreg.data.checksum import chunk_checksum
 from jaxlogreg.data.device import sent
+from jaxlogreg.data.first_pass import FirstPass
 from jaxlogreg.data.host import add_up
 from jaxlogreg.data.layout import Layout, weighed
-from jaxlogreg.data.ledger import Audit
 from jaxlogreg.data.meter import Meter
 from jaxlogreg.data.placement import where_it_lies
 from jaxlogreg.data.resident import ResidentRows
 from jaxlogreg.data.rows import BlockFunction, Cost, Rows
-from jaxlogreg.data.sampling import Lottery, Sample, join
+from jaxlogreg.data.sampling import PrioritySampler, Sample, join
 from jaxlogreg.data.shuffling import shuffled_stream
-from jaxlogreg.data.survey import Survey
+from jaxlogreg.data.verification import ChecksumCheck
 from jaxlogreg.maths.arrays import Array
 from jaxlogreg.maths.sums import Block
 
@@ -44,7 +44,7 @@ class StreamRows(Rows):
     def __init__(
         self,
         chunks: Chunks,
-        survey: Survey,
+        first_pass: FirstPass,
         layout: Layout,
         *,
         keys: Array,
@@ -54,9 +54,9 @@ class StreamRows(Rows):
         """`totals` and `factors` are by class; each row's weight is multiplied by its factor."""
         self.n, self.width, self.dtype, self.sparse, self.entries_per_row = layout
         self.class_totals = totals if factors is None else totals * factors
-        self.checksum, self.meter = survey.ledger.total, Meter()
-        self.meter.passes, self.device = 1, survey.device
-        self._chunks, self._survey, self._layout = chunks, survey, layout
+        self.checksum, self.meter = first_pass.checksums.total, Meter()
+        self.meter.passes, self.device = 1, first_pass.device
+        self._chunks, self._first_pass, self._layout = chunks, first_pass, layout
         self._keys, self._factors, self._keeps_order = keys, factors, True
 
     def sum(self, function: BlockFunction, *args: Any, cost: Cost) -> tuple[Array, ...]:
@@ -65,7 +65,7 @@ class StreamRows(Rows):
             return tuple(add_up(sums))
 
     def pilot(self, size: int, rng: np.random.Generator) -> Sample:
-        sample = self._survey.reservoir.sample(size, self._layout.conform)
+        sample = self._first_pass.reservoir.sample(size, self._layout.conform)
         block = sample.block._replace(y=sample.block.y == 1) if self._binary else sample.block
         return sent(sample._replace(block=weighed(block, self._factors)), self.device)
 
@@ -77,35 +77,35 @@ class StreamRows(Rows):
         *args: Any,
         cost: Cost,
     ) -> Sample:
-        lottery, held, finite = Lottery(sizes, rng), 0, True
-        parts: list[tuple[Block, Array, Array]] = []  # rows, their scores, and their tickets
+        sampler, held, finite = PrioritySampler(sizes, rng), 0, True
+        parts: list[tuple[Block, Array, Array]] = []  # rows, their scores, and their uniforms
 
         def survivors() -> tuple[Block, Array, Array]:
-            """The rows held so far that still win, now that the lottery's bars have risen."""
+            """The rows held so far that still win, now that the sampler's thresholds have risen."""
             blocks, *rest = zip(*parts, strict=True)
-            scores, tickets = (np.concatenate(each, axis=-1) for each in rest)
-            winners, ends = lottery.winners(scores, tickets), np.cumsum([len(b.y) for b in blocks])
+            scores, uniforms = (np.concatenate(each, axis=-1) for each in rest)
+            drawn, ends = sampler.drawn(scores, uniforms), np.cumsum([len(b.y) for b in blocks])
             kept = (
-                block.select(winners[slice(*np.searchsorted(winners, span))] - span[0])
+                block.select(drawn[slice(*np.searchsorted(drawn, span))] - span[0])
                 for block, span in zip(blocks, np.c_[np.r_[0, ends[:-1]], ends], strict=True)
             )
-            return join(list(kept)), scores[:, winners], tickets[winners]
+            return join(list(kept)), scores[:, drawn], uniforms[drawn]
 
         with closing(self._pass(lambda r: (r, r.map(score, *args, cost=cost)), cost)) as scored:
             for rows, scores in scored:
                 if not np.isfinite(scores.max()):
-                    finite, scores = False, lottery.bounded(scores)
-                tickets = lottery.tickets(rows.n)
-                winners = lottery.winners(scores, tickets)
-                taken = self._layout.conform(rows.take(winners))
-                parts.append((taken, scores[:, winners], tickets[winners]))
-                if (held := held + len(winners)) > _SLACK * sum(sizes):
+                    finite, scores = False, sampler.bounded(scores)
+                uniforms = sampler.uniforms(rows.n)
+                drawn = sampler.drawn(scores, uniforms)
+                taken = self._layout.conform(rows.take(drawn))
+                parts.append((taken, scores[:, drawn], uniforms[drawn]))
+                if (held := held + len(drawn)) > _SLACK * sum(sizes):
                     parts[:] = [survivors()]
                     held = len(parts[0][2])
         if not finite:
             self.require_finite()
         block, scores, _ = survivors()
-        return sent(Sample(block, lottery.chances(scores), scores), self.device)
+        return sent(Sample(block, sampler.chances(scores), scores), self.device)
 
     def shuffled(self, batch_size: int, rng: np.random.Generator) -> Iterator[tuple[Block, Array]]:
         return shuffled_stream(self.pieces(rng), self._layout, batch_size, rng)
@@ -133,21 +133,23 @@ class StreamRows(Rows):
     ) -> Any:
         """`work` of each part of each chunk, in order. Raises at the end if the rows changed."""
         self.meter.passes += 1
-        survey, classes, fixed = self._survey, len(self._keys), self._chunks.fixed
-        audit = Audit(survey.ledger, self.meter.passes if self._keeps_order else None)
+        first_pass, classes, fixed = self._first_pass, len(self._keys), self._chunks.fixed
+        check = ChecksumCheck(
+            first_pass.checksums, self.meter.passes if self._keeps_order else None
+        )
 
         def task(raw: Block, trusted: bool) -> tuple[int, int | None, Any]:
             # The checksum goes first: it brings the rows into cache, at the pace of the memory.
             found = None if trusted else chunk_checksum(raw, self._keys)
-            return len(raw.y), found, work(survey.placed(weighed(raw, self._factors), classes))
+            return len(raw.y), found, work(first_pass.placed(weighed(raw, self._factors), classes))
 
-        def tasks(number: int, block: Block) -> tuple[list[overlap.Task], int]:
+        def tasks(number: int, block: Block) -> tuple[list[prefetch.Task], int]:
             rows = len(block.y)
-            trusted = fixed or audit.trusts(number, rows, rows * self.entries_per_row)
-            parts = survey.parts(block, cost)
-            return [partial(task, part, trusted) for part in parts], survey.depth(block)
+            trusted = fixed or check.trusts(number, rows, rows * self.entries_per_row)
+            parts = first_pass.parts(block, cost)
+            return [partial(task, part, trusted) for part in parts], first_pass.depth(block)
 
-        with closing(overlap.overlapped(map(tasks, count(), self._chunks.blocks(rng)))) as chunks:
+        with closing(prefetch.overlapped(map(tasks, count(), self._chunks.blocks(rng)))) as chunks:
             for results in chunks:
                 rows, checksums = 0, []
                 for length, found, result in results:
@@ -155,12 +157,12 @@ class StreamRows(Rows):
                     checksums.append(found)
                     yield result
                 if not fixed:
-                    audit.record(rows, None if None in checksums else sum(checksums))
-                if audit.rows > self.n:
+                    check.record(rows, None if None in checksums else sum(checksums))
+                if check.rows > self.n:
                     break
-        self._keeps_order &= audit.in_step
-        if not (fixed or audit.balances):
-            if audit.thorough or audit.rows != self.n:
-                raise audit.complaint()
+        self._keeps_order &= check.in_step
+        if not (fixed or check.balances):
+            if check.thorough or check.rows != self.n:
+                raise check.complaint()
             self._keeps_order = False  # rows may merely have moved out of a chunk that was trusted
             deque(self._pass(lambda _: None, Cost()), maxlen=0)

@@ -14,12 +14,12 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from jaxlogreg.estimators.devices import EstimatorWithDevices
 from jaxlogreg.estimators.inputs import Dataset, finite_input, is_plain, refuse_masked
-from jaxlogreg.fitting.features import read_features
-from jaxlogreg.fitting.filter_lock import FILTER_LOCK
-from jaxlogreg.fitting.frames import is_sparse_frame
 from jaxlogreg.fitting.logits import decisions, log_probabilities, probabilities
 from jaxlogreg.fitting.model import Model
 from jaxlogreg.fitting.prediction import logits_for
+from jaxlogreg.inputs.features import read_features
+from jaxlogreg.inputs.filter_lock import FILTER_LOCK
+from jaxlogreg.inputs.frames import is_sparse_frame
 from jaxlogreg.maths.arrays import Array
 from jaxlogreg.maths.sums import Params
 from jaxlogreg.maths.tensors import from_tensor, to_host

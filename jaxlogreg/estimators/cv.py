@@ -13,11 +13,11 @@ from jaxlogreg.estimators.folds import fit_folds
 from jaxlogreg.estimators.inputs import Dataset, finite_input, refuse_masked
 from jaxlogreg.estimators.scoring import held_out_scores, score_with, takes_weights
 from jaxlogreg.estimators.search import Candidates, Search, attributes_of
-from jaxlogreg.fitting.folds import Split, read_in_memory, read_splits
-from jaxlogreg.fitting.grid import read_grid
-from jaxlogreg.fitting.inputs import require_flag
-from jaxlogreg.fitting.problem import Problem
+from jaxlogreg.inputs.checks import require_flag
+from jaxlogreg.inputs.problem import Problem
 from jaxlogreg.maths.tensors import to_host
+from jaxlogreg.selection.folds import Split, read_in_memory, read_splits
+from jaxlogreg.selection.grid import read_grid
 
 _COUNT = 10  # penalties for each L1 ratio, by default
 

@@ -8,13 +8,13 @@ import numpy as np
 from jaxlogreg.estimators.inputs import Dataset
 from jaxlogreg.estimators.options import total_weight
 from jaxlogreg.estimators.warnings import warn
-from jaxlogreg.fitting.folds import Split, read_in_memory, row_counts
-from jaxlogreg.fitting.grid import Grid
 from jaxlogreg.fitting.logits import losses_and_residuals
-from jaxlogreg.fitting.path import Path, fits_along
-from jaxlogreg.fitting.problem import Problem
-from jaxlogreg.fitting.validation import Table, validate
+from jaxlogreg.inputs.problem import Problem
 from jaxlogreg.objective.objective import pack
+from jaxlogreg.selection.folds import Split, read_in_memory, row_counts
+from jaxlogreg.selection.grid import Grid
+from jaxlogreg.selection.path import Path, fits_along
+from jaxlogreg.selection.validation import Table, validate
 
 
 def fit_folds(

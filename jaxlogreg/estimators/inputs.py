@@ -13,12 +13,12 @@ from sklearn.utils import column_or_1d
 
 from jaxlogreg.data.compiled import compute
 from jaxlogreg.data.rows import NotFiniteError
-from jaxlogreg.fitting import labels
-from jaxlogreg.fitting.features import Names
-from jaxlogreg.fitting.filter_lock import FILTER_LOCK
-from jaxlogreg.fitting.inputs import as_array, per_row, read_numbers, read_weights, with_mask
-from jaxlogreg.fitting.problem import Problem
-from jaxlogreg.fitting.tracers import require_concrete
+from jaxlogreg.inputs import labels
+from jaxlogreg.inputs.checks import as_array, per_row, read_numbers, read_weights, with_mask
+from jaxlogreg.inputs.features import Names
+from jaxlogreg.inputs.filter_lock import FILTER_LOCK
+from jaxlogreg.inputs.problem import Problem
+from jaxlogreg.inputs.tracers import require_concrete
 from jaxlogreg.maths.arrays import Array
 from jaxlogreg.maths.tensors import from_tensor, to_host
 

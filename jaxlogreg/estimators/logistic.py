@@ -4,15 +4,15 @@ from typing import Any, Self
 
 import numpy as np
 
+from jaxlogreg import warnings
 from jaxlogreg.estimators import options
 from jaxlogreg.estimators.base import Classifier
 from jaxlogreg.estimators.inputs import Dataset, class_weights, finite_input
 from jaxlogreg.estimators.warnings import warn
-from jaxlogreg.fitting import warnings
 from jaxlogreg.fitting.fit import fit_quietly
 from jaxlogreg.fitting.model import Model
-from jaxlogreg.fitting.problem import Problem
-from jaxlogreg.fitting.source import read_source
+from jaxlogreg.inputs.problem import Problem
+from jaxlogreg.inputs.source import read_source
 from jaxlogreg.maths.sums import Params
 
 

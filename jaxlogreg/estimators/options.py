@@ -7,12 +7,12 @@ import numpy as np
 import sklearn
 from sklearn.utils import check_random_state
 
-from jaxlogreg.fitting.grid import Grid, read_ratios
-from jaxlogreg.fitting.inputs import require_integer, require_number
-from jaxlogreg.fitting.problem import Problem
-from jaxlogreg.fitting.tracers import require_concrete
-from jaxlogreg.fitting.warnings import warn
+from jaxlogreg.inputs.checks import require_integer, require_number
+from jaxlogreg.inputs.problem import Problem
+from jaxlogreg.inputs.tracers import require_concrete
+from jaxlogreg.selection.grid import Grid, read_ratios
 from jaxlogreg.solvers.choice import TOL
+from jaxlogreg.warnings import warn
 
 SKLEARN_VERSION = tuple(map(int, sklearn.__version__.split(".")[:2]))
 PENALTIES = ("auto", "l1", "l2", "elasticnet")

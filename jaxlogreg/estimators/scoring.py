@@ -11,10 +11,10 @@ import numpy as np
 from jaxlogreg.estimators.base import Classifier
 from jaxlogreg.estimators.inputs import Dataset, indexable
 from jaxlogreg.estimators.logistic import LogisticRegression
-from jaxlogreg.fitting.filter_lock import FILTER_LOCK
-from jaxlogreg.fitting.folds import Split
+from jaxlogreg.inputs.filter_lock import FILTER_LOCK
 from jaxlogreg.maths.arrays import Array
 from jaxlogreg.maths.tensors import to_host
+from jaxlogreg.selection.folds import Split
 
 
 def takes_weights(scorer: Any) -> bool:

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from jaxlogreg.estimators.options import alpha_of, alphas_of, penalties_of
-from jaxlogreg.fitting.grid import Grid
-from jaxlogreg.fitting.inputs import require_integer
 from jaxlogreg.fitting.model import Model
-from jaxlogreg.fitting.path import Path
-from jaxlogreg.fitting.problem import Problem
-from jaxlogreg.fitting.tracers import require_concrete
+from jaxlogreg.inputs.checks import require_integer
+from jaxlogreg.inputs.problem import Problem
+from jaxlogreg.inputs.tracers import require_concrete
 from jaxlogreg.maths.arrays import Array
+from jaxlogreg.selection.grid import Grid
+from jaxlogreg.selection.path import Path
 
 
 class Candidates(NamedTuple):

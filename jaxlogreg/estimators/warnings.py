@@ -2,7 +2,7 @@
 
 from sklearn import exceptions
 
-from jaxlogreg.fitting import warnings
+from jaxlogreg import warnings
 
 
 class ConvergenceWarning(warnings.ConvergenceWarning, exceptions.ConvergenceWarning):

@@ -1,1 +1,1 @@
-"""Check the input once, choose a solver, and give results in the terms of the user."""
+"""`fit` and `Model`: place the rows, run the solver, and answer in the terms of the user."""

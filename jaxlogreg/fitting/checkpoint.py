@@ -13,7 +13,7 @@ from zipfile import BadZipFile, ZipFile
 import numpy as np
 
 from jaxlogreg.fitting.atomic import is_stream, replacing
-from jaxlogreg.fitting.identity import differences
+from jaxlogreg.quoting import differences
 from jaxlogreg.solvers.checkpoint import Snapshot
 
 _FORMAT = "jaxlogreg checkpoint 1"

@@ -3,44 +3,33 @@
 import os
 from collections.abc import Callable
 from contextlib import nullcontext
-from functools import partial
 from typing import Any
 
 import jax
-import numpy as np
 
 from jaxlogreg.data import processes
 from jaxlogreg.data.joint import JointRows
-from jaxlogreg.data.threads import own_threads
 from jaxlogreg.fitting.checkpoint import CheckpointFile
-from jaxlogreg.fitting.distributed import is_joint, require_same_options
-from jaxlogreg.fitting.features import naming
-from jaxlogreg.fitting.identity import data_identity
 from jaxlogreg.fitting.interrupts import deferring_sigterm, interruptible
-from jaxlogreg.fitting.model import Model, model_of
+from jaxlogreg.fitting.model import Model
 from jaxlogreg.fitting.options import Options
-from jaxlogreg.fitting.problem import Problem
-from jaxlogreg.fitting.source import read_source
-from jaxlogreg.fitting.warnings import FitWarning, warn, warning_for
-from jaxlogreg.maths.arrays import Array
+from jaxlogreg.fitting.run import run_solver
+from jaxlogreg.inputs.distributed import is_joint, require_same_options
+from jaxlogreg.inputs.problem import Problem
+from jaxlogreg.inputs.source import read_source
 from jaxlogreg.maths.sums import Params
-from jaxlogreg.maths.tensors import to_host
-from jaxlogreg.objective.columns import Columns
-from jaxlogreg.objective.objective import Objective
-from jaxlogreg.objective.setup import curvature_for
-from jaxlogreg.quoting import listed
-from jaxlogreg.solvers.choice import method_for
-from jaxlogreg.solvers.driver import Driver, Iterate, Outcome
+from jaxlogreg.solvers.driver import Iterate
 from jaxlogreg.solvers.method import Schedule
-from jaxlogreg.solvers.progress import progress_bar
+from jaxlogreg.warnings import FitWarning, warn
 
 
 def fit(
     X: Any,
     y: Any = None,
     *,
-    l2: float = 0.0,
-    l1: float = 0.0,
+    l2: Any = None,
+    l1: Any = 0.0,
+    standardize: bool = False,
     sample_weight: Any = None,
     class_weight: Any = None,
     offset: Any = None,
@@ -67,7 +56,11 @@ def fit(
             (X, y[, weight[, offset]]), the same rows each time.
         y: labels of any kind but fractions. The classes are sorted, or in the order of an ordered
             categorical; of two, the last is the positive one.
-        l2, l1: the penalties, in the units of X's columns. The intercept is never penalised.
+        l2, l1: the penalties, in the units of X's columns: a number, or one for each column. The
+            intercept is never penalised. With neither, the fit is maximum likelihood; if that does
+            not exist, the default solver adds a weak ridge and warns. `l2=0` forbids that ridge.
+        standardize: whether the penalties apply as if each column had a variance of 1. The
+            coefficients stay in the units of X.
         sample_weight: a weight of 0 or more for each row.
         class_weight: "balanced", or a dict from label to weight.
         offset: a known term of each row's logit.
@@ -97,6 +90,7 @@ def fit(
         y,
         l2=l2,
         l1=l1,
+        standardize=standardize,
         sample_weight=sample_weight,
         class_weight=class_weight,
         offset=offset,
@@ -153,73 +147,4 @@ def fit_quietly(
             devices=devices,
             distributed=joint,
         )
-        return _solve(problem, options, file, terminated)
-
-
-def _solve(
-    problem: Problem, options: Options, file: CheckpointFile | None, terminated: Callable[[], bool]
-) -> tuple[Model, FitWarning | None]:
-    rows, callback, init = problem.rows, options.callback, options.init
-    settings, rng = options.settings(rows.n), np.random.default_rng(options.seed)
-    terms: dict[str, Any] = {
-        "l2": options.l2,
-        "l1": options.l1,
-        "fit_intercept": options.fit_intercept,
-    }
-
-    def watch(iterate: Iterate) -> bool:
-        if show:
-            show(iterate)
-        stop = (callback is not None and bool(callback(iterate))) or terminated()
-        return bool(processes.meet("stop", stop).any()) if isinstance(rows, JointRows) else stop
-
-    def run(watch: Callable[[Iterate], bool] | None) -> tuple[Outcome, Columns]:
-        if file:  # where a fit stops does not change its course
-            file.claim(data_identity(problem) | options.identity(without=("tol", "max_iter")))
-        centred = options.precondition or options.solver == "auto"
-        curvature = curvature_for(rows, rng=rng, kernel=options.kernel, centred=centred, **terms)
-        theta = None if init is None else _warm_start(init, problem, curvature.objective)
-        method = method_for(options.solver, curvature, settings, rng)
-        outcome = Driver(method, curvature, settings, file).run(theta, watch)
-        return outcome, curvature.objective.columns._replace(rows=None)
-
-    # Overflow is expected of a trial step, and is dealt with where its result is used.
-    with (
-        own_threads(rows.n * rows.width),
-        naming(problem.names),
-        np.errstate(all="ignore"),
-        progress_bar(settings) as show,
-    ):
-        if isinstance(rows, JointRows):
-            outcome, columns = rows.lead(lambda: run(partial(rows.order, "watch")), watch=watch)
-        else:
-            outcome, columns = run(watch if show or callback else None)
-
-    model = model_of(problem, Objective(rows, columns, **terms), outcome)
-    warning = warning_for(model, outcome, settings, first_order=options.solver != "auto")
-    return model, warning if settings.tol else None
-
-
-def _warm_start(init: Any, problem: Problem, objective: Objective) -> Array:
-    if isinstance(init, Model):
-        if init.classes.tolist() != problem.classes.tolist():
-            raise ValueError(
-                f"init has the classes {listed(init.classes)}, but y has {listed(problem.classes)}."
-            )
-        coef, old, new = init.coef, init.feature_names, problem.names
-        if old and new and set(old) == set(new):
-            place = {name: j for j, name in enumerate(old)}
-            coef = coef[..., [place[name] for name in new]]
-        init = Params(coef, init.intercept)
-    if not (isinstance(init, tuple) and len(init) == 2):
-        raise ValueError(
-            f"init must be a Model or Params(coef, intercept), not {type(init).__name__}."
-        )
-    params = Params(*(np.asarray(to_host(part), np.float64) for part in init))
-    *classes, side = objective.shape
-    expected, found = [(*classes, side - 1), (*classes,)], [part.shape for part in params]
-    if found != expected:
-        raise ValueError(f"init's coef and intercept must have the shapes {expected}, not {found}.")
-    if not all(np.isfinite(part).all() for part in params):
-        raise ValueError("init holds a NaN or an infinity.")
-    return objective.from_params(params)
+        return run_solver(problem, options, file, terminated)

@@ -9,8 +9,8 @@ import jax
 import numpy as np
 
 from jaxlogreg.data.checksum import checksum
-from jaxlogreg.fitting.census import label_keys
-from jaxlogreg.fitting.problem import Problem
+from jaxlogreg.inputs.dataset_info import label_keys
+from jaxlogreg.inputs.problem import Problem
 from jaxlogreg.maths.sums import Params
 from jaxlogreg.solvers import rules
 
@@ -28,15 +28,6 @@ def data_identity(problem: Problem) -> dict[str, str]:
 
 def options_identity(**options: Any) -> dict[str, str]:
     return {name: _describe(value) for name, value in options.items()}
-
-
-def differences(one: Mapping[str, str], other: Mapping[str, str], here: str, there: str) -> str:
-    """Empty, if there are none."""
-    return "; ".join(
-        f"{name} ({one.get(name)} {here}, {other.get(name)} {there})"
-        for name in {**one, **other}
-        if one.get(name) != other.get(name)
-    )
 
 
 def _describe(value: Any) -> str:

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from scipy.special import log_expit, log_softmax
 
-from jaxlogreg.fitting import labels
-from jaxlogreg.fitting.inputs import per_row, read_weights, require_number
+from jaxlogreg.inputs import labels
+from jaxlogreg.inputs.checks import per_row, read_weights, require_number
 from jaxlogreg.maths import binary, softmax
 from jaxlogreg.maths.arrays import Array
 from jaxlogreg.quoting import listed

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxlogreg.fitting.display import aligned, number, printable
-from jaxlogreg.fitting.inputs import require_integer
 from jaxlogreg.fitting.logits import decisions, labelled, log_probabilities, losses_and_residuals
+from jaxlogreg.inputs.checks import require_integer
 from jaxlogreg.maths import binary
 from jaxlogreg.maths.arrays import Array
 

@@ -5,18 +5,16 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from jaxlogreg.fitting import saved
-from jaxlogreg.fitting.frames import Names
-from jaxlogreg.fitting.inputs import require_same_index
 from jaxlogreg.fitting.logits import decisions, log_probabilities, probabilities
 from jaxlogreg.fitting.metrics import Metrics, metrics_of
 from jaxlogreg.fitting.prediction import logits_for
-from jaxlogreg.fitting.problem import Problem
-from jaxlogreg.fitting.summary import Summary
-from jaxlogreg.fitting.weights import WeightKind
+from jaxlogreg.inference.summary import Summary
+from jaxlogreg.inference.weights import WeightKind
+from jaxlogreg.inputs.checks import require_same_index
+from jaxlogreg.inputs.frames import Names
 from jaxlogreg.maths.arrays import Array
 from jaxlogreg.maths.sums import Params
-from jaxlogreg.objective.objective import Objective
-from jaxlogreg.solvers.driver import History, Outcome, Status
+from jaxlogreg.solvers.driver import History, Status
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -27,14 +25,18 @@ class Model:
     intercept: Array
     classes: Array
     status: Status
-    gap: float  # an estimate, on the high side, of (F - F*) / F*
+    gap: float  # an upper bound on (F - F*) / F*; it may be infinite
     iterations: int
     passes: int
     history: History = field(repr=False)
     feature_names: Names = field(repr=False)
     separating_columns: tuple[Any, ...] = field(repr=False)  # names, or else indices
-    l2: float = field(repr=False)
-    l1: float = field(repr=False)
+    l2: Any = field(repr=False)  # as given: a number, or one for each column
+    l1: Any = field(repr=False)
+    ridge: Any = field(default=0.0, repr=False)  # each column's L2 penalty, added for separation
+    penalty_factor: Array = field(default=None, repr=False)  # multiplies each column's l2 and l1
+    column_scales: Array = field(default=None, repr=False)  # standard deviations, if standardized
+    gap_is_proved: bool = field(default=True, repr=False)  # releases before 0.4 saved an estimate
     fit_intercept: bool = field(repr=False)
     has_offset: bool = field(repr=False)
     has_weights: bool = field(repr=False)
@@ -101,7 +103,7 @@ class Model:
             robust: True gives the sandwich (HC0) errors, which hold even if the model is wrong.
             level: that of the confidence intervals.
         """
-        from jaxlogreg.fitting.summarise import summarise  # it calls `fit`, which needs `Model`
+        from jaxlogreg.inference.summarise import summarise  # it calls `fit`, which needs `Model`
 
         return summarise(
             self, X, y, sample_weight, offset, weights=weights, robust=robust, level=level
@@ -115,28 +117,3 @@ class Model:
 def load(path: str | os.PathLike[str]) -> Model:
     """The model that `Model.save` wrote. Loading runs no code from the file."""
     return Model(**saved.read(path))
-
-
-def model_of(problem: Problem, objective: Objective, outcome: Outcome) -> Model:
-    """The end of a solver's run, in the user's terms."""
-    columns = outcome.separation.columns if outcome.separation else []
-    return Model(
-        coef=outcome.last.params.coef,
-        intercept=outcome.last.params.intercept[()],
-        classes=problem.classes,
-        status=outcome.status,
-        gap=outcome.last.gap,
-        iterations=outcome.last.iteration,
-        passes=problem.rows.meter.passes,
-        history=outcome.history,
-        feature_names=problem.names,
-        separating_columns=tuple(problem.names[j] if problem.names else j for j in columns),
-        l2=objective.l2,
-        l1=objective.l1,
-        fit_intercept=objective.fit_intercept,
-        has_offset=problem.has_offset,
-        has_weights=problem.has_weights,
-        class_totals=problem.rows.class_totals * problem.weight_unit,
-        class_weights=problem.class_weights,
-        used_kernel=outcome.used_kernel,
-    )

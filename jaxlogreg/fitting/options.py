@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from jaxlogreg.fitting.identity import options_identity
-from jaxlogreg.fitting.inputs import require_flag, require_integer, require_number
-from jaxlogreg.fitting.tracers import require_concrete, require_concrete_closure
+from jaxlogreg.inputs.checks import require_flag, require_integer, require_number
+from jaxlogreg.inputs.tracers import require_concrete, require_concrete_closure
 from jaxlogreg.solvers.choice import settings_for
 from jaxlogreg.solvers.driver import Iterate
 from jaxlogreg.solvers.method import Schedule, Settings
@@ -16,8 +16,9 @@ from jaxlogreg.solvers.method import Schedule, Settings
 class Options:
     """See `fit`."""
 
-    l2: float = 0.0
-    l1: float = 0.0
+    l2: Any = None
+    l1: Any = 0.0
+    standardize: bool = False
     class_weight: Any = None
     fit_intercept: bool = True
     solver: Any = "auto"
@@ -35,7 +36,10 @@ class Options:
         require_concrete("init", getattr(self.init, "params", self.init))
         require_concrete_closure("solver", self.solver)
         require_concrete_closure("learning_rate", self.learning_rate)
-        self.l2, self.l1 = require_number("l2", self.l2), require_number("l1", self.l1)
+        self.l2, self.l1 = (
+            self.l2 if self.l2 is None else require_number("l2", self.l2),
+            require_number("l1", self.l1),
+        )
         if not (self.learning_rate is None or callable(self.learning_rate)):
             self.learning_rate = require_number("learning_rate", self.learning_rate, positive=True)
         for name in ("fit_intercept", "precondition", "kernel"):

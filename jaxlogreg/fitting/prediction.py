@@ -9,10 +9,10 @@ from jaxlogreg import cuda
 from jaxlogreg.data.placement import place
 from jaxlogreg.data.rows import Cost, arithmetic_for
 from jaxlogreg.data.threads import own_threads
-from jaxlogreg.fitting.chunks import Batches
-from jaxlogreg.fitting.features import Names, naming, read_features
-from jaxlogreg.fitting.inputs import read_numbers, require_same_index
-from jaxlogreg.fitting.mapped import Slices, is_large_map
+from jaxlogreg.inputs.checks import read_numbers, require_same_index
+from jaxlogreg.inputs.chunks import Batches
+from jaxlogreg.inputs.features import Names, naming, read_features
+from jaxlogreg.inputs.mapped import Slices, is_large_map
 from jaxlogreg.maths import sums
 from jaxlogreg.maths.arrays import Array, namespace, per_row, project
 from jaxlogreg.maths.sums import Block, Params

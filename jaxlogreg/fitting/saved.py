@@ -29,14 +29,16 @@ _SCALARS = {
     "status": str,
     "iterations": int,
     "passes": int,
-    "l2": float,
-    "l1": float,
     "fit_intercept": bool,
     "has_offset": bool,
     "has_weights": bool,
     "used_kernel": bool,
+    "gap_is_proved": bool,
 }
-_DEFAULTS = {"used_kernel": False}  # for the keys that a file may lack
+_DEFAULTS = {"used_kernel": False, "gap_is_proved": False, "ridge": 0.0}  # a file may lack these
+# Each is a number in the header. One that differs by column is an array too, which outranks that.
+_PENALTIES = ("l2", "l1", "ridge")
+_OPTIONAL_ARRAYS = ("class_weights", "penalty_factor", "column_scales")
 _HISTORY = ("objective", "grad_norm", "passes", "seconds")
 # Labels and names that JSON has no type for are {tag: text}. A datetime is also a date.
 _TAGGED: dict[str, tuple[type, Any, Any]] = {
@@ -57,13 +59,15 @@ def write(model: "Model", path: str | os.PathLike[str]) -> None:
         "coef": model.coef,
         "intercept": model.intercept,
         "class_totals": model.class_totals,
-        "class_weights": model.class_weights,
+        **{name: getattr(model, name) for name in _OPTIONAL_ARRAYS},
+        **{name: getattr(model, name) for name in _PENALTIES if np.ndim(getattr(model, name))},
         **{f"history_{name}": getattr(model.history, name) for name in _HISTORY},
     }
     header = {
         "format": FORMAT,
         "version": VERSION,
         **{name: kind(getattr(model, name)) for name, kind in _SCALARS.items()},
+        **{name: float(np.max(getattr(model, name), initial=0)) for name in _PENALTIES},
         "gap": _to_json(float(model.gap)),
         "feature_names": _to_json(model.feature_names),
         "separating_columns": _to_json(model.separating_columns),
@@ -120,12 +124,12 @@ def _fields(archive: zipfile.ZipFile) -> dict[str, Any]:
             f"up to {VERSION}. Upgrade jaxlogreg."
         )
     header = _DEFAULTS | header
-    for name, kind in _SCALARS.items():
+    for name, kind in (_SCALARS | dict.fromkeys(_PENALTIES, float)).items():
         if not isinstance(header[name], int | float if kind is float else kind):
             raise TypeError(f"{name} is not of type {kind.__name__}")
     for member in archive.infolist():  # a damaged name must not pass for an absent option
         archive.open(member).close()
-    weighted = "class_weights.npy" in archive.namelist()
+    held = {name.removesuffix(".npy") for name in archive.namelist()}
     return {
         **{name: kind(header[name]) for name, kind in _SCALARS.items()},
         **{name: _from_json(header[name]) for name in ("gap", "feature_names")},
@@ -137,7 +141,8 @@ def _fields(archive: zipfile.ZipFile) -> dict[str, Any]:
         if "classes" in header
         else array("classes"),
         "class_totals": array("class_totals"),
-        "class_weights": array("class_weights") if weighted else None,
+        **{name: array(name) if name in held else None for name in _OPTIONAL_ARRAYS},
+        **{name: array(name) if name in held else float(header[name]) for name in _PENALTIES},
         "history": History(*(array(f"history_{name}") for name in _HISTORY)),
     }
 

@@ -1,39 +1,14 @@
 """What a fit says when it did not reach the optimum: the cause, and the remedy."""
 
-import os
-import warnings
-from pathlib import Path
-from typing import TYPE_CHECKING
-
+from jaxlogreg.fitting.model import Model
 from jaxlogreg.quoting import listed
 from jaxlogreg.solvers.driver import Outcome
 from jaxlogreg.solvers.method import Settings
-
-if TYPE_CHECKING:
-    from jaxlogreg.fitting.model import Model
-
-_PACKAGE = f"{Path(__file__).parents[1]}{os.sep}"
-
-
-class FitWarning(UserWarning):
-    """A fit ended without reaching an optimum."""
-
-
-class ConvergenceWarning(FitWarning):
-    """The solver ran out of iterations, stalled or diverged."""
-
-
-class SeparationWarning(FitWarning):
-    """There is no optimum, because some coefficients improve the fit without end."""
-
-
-def warn(warning: Warning) -> None:
-    """Emit a warning from the line on which the user called the library."""
-    warnings.warn(warning, stacklevel=2, skip_file_prefixes=(_PACKAGE,))
+from jaxlogreg.warnings import ConvergenceWarning, FitWarning, SeparationWarning
 
 
 def warning_for(
-    model: "Model", outcome: Outcome, settings: Settings, *, first_order: bool
+    model: Model, outcome: Outcome, settings: Settings, *, first_order: bool
 ) -> FitWarning | None:
     if outcome.separation:
         columns = (

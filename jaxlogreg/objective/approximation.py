@@ -43,7 +43,7 @@ class Approximation:
             if whole and 0 < columns < objective.rows.width and not alike(objective, theta)
             else []
         )
-        rest = objective.on(objective.rows.nearby())
+        rest = objective.on(objective.rows.host_view())
         if len(apart):
             weight = (
                 np.ones(rest.rows.n) if (own := _rows(rest).block.weight) is None else own.copy()

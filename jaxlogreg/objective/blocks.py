@@ -79,7 +79,7 @@ class BlockCurvature(Curvature):
         if _PROGRESS * promised > self._refused_at:
             return _UTMOST_DOUBT * promised
         # A row that has fled may have left a column with far less curvature than the matrix has.
-        near = objective.on(objective.rows.nearby())
+        near = objective.on(objective.rows.host_view())
         bends = hessian.diagonal(near, point.theta) + least
         alone = np.divide(slope, bends, out=np.zeros_like(slope), where=bends > 0)
         if SAFETY * (alone * slope).max() / 2 > enough:

@@ -48,7 +48,7 @@ def draw(
     )
     stacked = unpack(np.concatenate(directions), objective.dtype)
     view, cost = objective.view(point.theta), objective.cost(2)
-    sample = objective.rows.nearby().draw(sizes, rng, _scores, view, stacked, floors, cost=cost)
+    sample = objective.rows.host_view().draw(sizes, rng, _scores, view, stacked, floors, cost=cost)
     return sample, bool((sample.chance[sample.scores[1:].any(0)] == 1).all())
 
 

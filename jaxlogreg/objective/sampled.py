@@ -232,7 +232,7 @@ class SampledCurvature(Curvature):
         self.by_importance, self._renewed, self._at = False, False, None
         self._gamble = None
         self.sample = self.objective.on(
-            sample.reweighted() if sample else self.objective.rows.nearby()
+            sample.reweighted() if sample else self.objective.rows.host_view()
         )
         self._costs = (
             budget.refresh_cost(self.sample),

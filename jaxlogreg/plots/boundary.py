@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from scipy.sparse import issparse
 
-from jaxlogreg.fitting.features import read_features
 from jaxlogreg.fitting.logits import decisions, labelled, probabilities
 from jaxlogreg.fitting.model import Model
+from jaxlogreg.inputs.features import read_features
 from jaxlogreg.maths.arrays import Array
 from jaxlogreg.plots.canvas import legend, panels, write
 

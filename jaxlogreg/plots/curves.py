@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from jaxlogreg.fitting.grid import Grid
 from jaxlogreg.fitting.metrics import Metrics
 from jaxlogreg.fitting.model import Model
-from jaxlogreg.fitting.path import Path
 from jaxlogreg.plots.canvas import by_name, legend, panels
+from jaxlogreg.selection.grid import Grid
+from jaxlogreg.selection.path import Path
 
 _LEAST_GAP = 1e-8  # below this, F's rounding error shows in float32
 _MARKED = 40  # points; a line of more has no markers

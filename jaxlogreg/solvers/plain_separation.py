@@ -23,7 +23,9 @@ def find_plain_separation(objective: Objective, theta: Array) -> Separation | No
 
 def _find(objective: Objective, theta: Array) -> Separation | None:
     view, classes = objective.view(theta, float), np.arange(objective.classes)
-    wrong, above, below = objective.rows.nearby().sum(_signs, view, classes, cost=objective.cost(2))
+    wrong, above, below = objective.rows.host_view().sum(
+        _signs, view, classes, cost=objective.cost(2)
+    )
     if not wrong:
         return Separation(theta, True, weightiest(theta[..., :-1] * objective.columns.spread))
     # A class's coefficient can fall for ever if none of the class's own rows lose by it, and none

@@ -187,7 +187,7 @@ def _objections(
     size = max(sample.rows.n // 4, 1000)
     directions = unpack(np.stack([direction, unseen]), float)
     view = objective.view(direction, float)
-    drawn = objective.rows.nearby().draw(
+    drawn = objective.rows.host_view().draw(
         [size, size], rng, _scores, view, directions, least, cost=objective.cost(2)
     )
     if not drawn.scores[0].any():

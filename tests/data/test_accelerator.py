@@ -10,7 +10,7 @@ import scipy.special
 import jaxlogreg as jl
 from jaxlogreg import cuda
 from jaxlogreg.data import compiled, placement, split
-from jaxlogreg.fitting import idle_card
+from jaxlogreg.inputs import idle_card
 from jaxlogreg.objective import budget, factor
 from tests import awkward, oracle
 

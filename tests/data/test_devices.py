@@ -14,9 +14,10 @@ SCRIPT = """
 import jax, numpy as np, jaxlogreg as jl
 from jax.sharding import NamedSharding, PartitionSpec as P
 from scipy.sparse import csr_array
-from jaxlogreg.data import compiled, placement
+from jaxlogreg.data import compiled
+from jaxlogreg.data import placement
 from jaxlogreg.data.placement import place
-from jaxlogreg.fitting.source import read_source
+from jaxlogreg.inputs.source import read_source
 from jaxlogreg.maths.sums import Block
 from tests import oracle
 

@@ -7,9 +7,9 @@ import pandas as pd
 import pytest
 
 import jaxlogreg as jl
-from jaxlogreg.fitting.filter_lock import FILTER_LOCK
 from jaxlogreg.fitting.fit import fit_quietly
 from jaxlogreg.fitting.options import Options
+from jaxlogreg.inputs.filter_lock import FILTER_LOCK
 from tests import oracle
 
 X, Y = oracle.make(100, 3)

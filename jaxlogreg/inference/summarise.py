@@ -1,0 +1,205 @@
+"""From a model and the data of its fit to a `Summary`."""
+
+from collections.abc import Iterator
+from math import log, nan
+from typing import Any
+
+import numpy as np
+
+from jaxlogreg.data.threads import own_threads
+from jaxlogreg.fitting.model import Model
+from jaxlogreg.inference.estimate import Estimate, estimate
+from jaxlogreg.inference.information import Exact
+from jaxlogreg.inference.summary import Summary
+from jaxlogreg.inference.weights import Weighting, WeightKind, require_weight_kind
+from jaxlogreg.inputs.checks import read_numbers, require_flag, require_number
+from jaxlogreg.inputs.chunks import Batches
+from jaxlogreg.inputs.features import naming
+from jaxlogreg.inputs.frames import Names, match_columns
+from jaxlogreg.inputs.problem import Problem
+from jaxlogreg.inputs.source import read_source
+from jaxlogreg.objective.objective import Point
+from jaxlogreg.quoting import listed
+
+MOST_TERMS = 12_000  # five float64 matrices of this side take 6 GB
+_SAME_LOSS = 1e-4  # relative; the fit's own value may come from float32 arithmetic
+_SAME_TOTAL = 1e-6
+
+
+def summarise(
+    model: Model,
+    X: Any,
+    y: Any,
+    sample_weight: Any,
+    offset: Any,
+    *,
+    weights: WeightKind | None,
+    robust: bool,
+    level: float,
+) -> Summary:
+    require_weight_kind(weights)
+    robust = require_flag("robust", robust)
+    if not require_number("level", level, positive=True) < 1:
+        raise ValueError(f"level must lie between 0 and 1, such as 0.95, not {level}.")
+    penalised, terms = bool(model.l2 or model.l1), model.coef.size + model.intercept.size
+    if terms > MOST_TERMS and not penalised:
+        raise ValueError(
+            f"Standard errors need the whole Hessian, and that of {terms:,} parameters is too "
+            f"large; the limit is {MOST_TERMS:,}."
+        )
+    X = _matched(X, model.feature_names)
+    problem = _read_again(model, X, y, sample_weight, offset)
+    rows, weighting = problem.rows, _weighting(problem, X, sample_weight, weights)
+    sampling = weighting is not None and weighting.kind == "sampling"
+    has_likelihood = not sampling and model.class_weights is None
+    robust = robust or not has_likelihood
+    with own_threads(rows.n * rows.width), naming(problem.names), np.errstate(all="ignore"):
+        objective = Exact.of(rows, l2=0.0, l1=0.0, fit_intercept=model.fit_intercept)
+        point = objective.evaluate(objective.from_params(model.params))
+        _require_same_loss(model, point)
+        if penalised:
+            coef = objective.as_terms(point.theta[None])[0]
+            unmarked = np.zeros(len(coef), bool)
+            found = Estimate(coef, point.value, None, unmarked, unmarked, 0)
+        else:
+            found = estimate(model, problem, objective, point, robust=robust, sampling=sampling)
+        null_loss = _null_loss(objective, problem)
+
+    valid = ~(found.collinear | found.separating)
+    fitted = np.resize(objective.free, len(valid))
+    covariance = found.covariance
+    if covariance is not None:
+        covariance = np.where(np.outer(valid & fitted, valid & fitted), covariance, nan)
+    observations = weighting.observations if weighting else float(rows.n)
+    to_sum = observations if has_likelihood else nan  # from a mean loss
+    has_aic = has_likelihood and covariance is not None and not found.separating.any()
+    return Summary(
+        names=model.feature_names or tuple(f"x{j}" for j in range(rows.width)),
+        classes=model.classes,
+        fit_intercept=model.fit_intercept,
+        estimates=np.where(valid, found.terms, nan),
+        covariance=covariance,
+        marks=np.select([found.separating, found.collinear], ["separating", "collinear"], ""),
+        weights=weighting.kind if weighting else None,
+        robust=robust,
+        level=float(level),
+        observations=observations,
+        log_likelihood=-found.loss * to_sum,
+        null_deviance=2 * null_loss * to_sum,
+        parameters=found.rank if has_aic else None,
+        notes=tuple(_notes(model, found, weighting)),
+    )
+
+
+def _weighting(
+    problem: Problem, X: Any, sample_weight: Any, kind: WeightKind | None
+) -> Weighting | None:
+    """From the user's own weights: those of `problem` are rescaled, so no longer whole."""
+    n = problem.rows.n
+    if not problem.has_weights:
+        return Weighting(kind, stated=True, rows=n, total=n) if kind else None
+    if callable(X):
+        return Weighting.of((block.weight for block in Batches(X).read() if len(block.y)), kind)
+    return Weighting.of([read_numbers("sample_weight", sample_weight, (n,))], kind)
+
+
+def _notes(model: Model, found: Estimate, weighting: Weighting | None) -> Iterator[str]:
+    if model.l2 or model.l1:
+        yield (
+            "The fit is penalised, which biases the coefficients towards zero, so it has no valid "
+            "standard errors, p-values or AIC. For those, fit without l2 and l1."
+        )
+    elif found.covariance is None:
+        yield "The maximum of the likelihood could not be reached, so there are no standard errors."
+    elif not (model.gap <= 1e-6 or found.separating.any()):
+        yield "The fit ended short of the maximum. This table is of the maximum itself."
+    if found.collinear.any():
+        yield "Collinear terms can stand in for each other, so the data does not determine them."
+    if found.separating.any():
+        yield (
+            "Separating terms predict some rows perfectly, so they have no finite estimate. The "
+            "other figures are their limits."
+        )
+    if weighting:
+        yield weighting.note()
+    if model.class_weights is not None:
+        yield "Class weights are not frequencies: there is no likelihood, and only robust errors."
+
+
+def _read_again(model: Model, X: Any, y: Any, sample_weight: Any, offset: Any) -> Problem:
+    """The data as the fit saw it, unless it is plainly other data."""
+    weights = model.class_weights
+    problem = read_source(
+        X,
+        y,
+        sample_weight=sample_weight,
+        offset=offset,
+        order=model.classes,
+        class_weight=None
+        if weights is None
+        else dict(zip(model.classes.tolist(), weights, strict=True)),
+    )
+    for name, needed, given in (
+        ("sample_weight", model.has_weights, problem.has_weights),
+        ("offset", model.has_offset, problem.has_offset),
+    ):
+        if needed and not given:
+            raise ValueError(f"This model was fitted with {name}; give summary the same.")
+    if problem.rows.width != (width := model.coef.shape[-1]):
+        raise _other_data(f"X has {problem.rows.width} columns, but the model has {width}")
+    if problem.classes.tolist() != model.classes.tolist():
+        raise _other_data(
+            f"y has the classes {listed(problem.classes)}, the model {listed(model.classes)}"
+        )
+    totals = problem.rows.class_totals * problem.weight_unit
+    if not np.allclose(totals, model.class_totals, rtol=_SAME_TOTAL, atol=0):
+        raise _other_data(
+            f"its classes have the total weights {listed(totals)}, where those of the fit had "
+            f"{listed(model.class_totals)}"
+        )
+    return problem
+
+
+def _matched(X: Any, names: Names) -> Any:
+    """A frame, or each frame of some batches, with the model's columns in the model's order."""
+    if callable(X):
+        return lambda: (
+            (_matched(batch[0], names), *batch[1:])
+            if isinstance(batch, tuple | list) and batch
+            else batch
+            for batch in X()
+        )
+    return match_columns(X, names)[0]
+
+
+def _require_same_loss(model: Model, point: Point) -> None:
+    coef, then = model.coef, float(model.history.objective[-1])
+    now = point.value + model.l2 * float((coef**2).sum()) + model.l1 * float(np.abs(coef).sum())
+    if not abs(now - then) <= _SAME_LOSS * then + 1e-9:
+        raise _other_data(f"the objective on it is {now:.6g}, and the fit ended at {then:.6g}")
+
+
+def _other_data(reason: str) -> ValueError:
+    return ValueError(
+        f"summary needs the data that the model was fitted on, and this is other data: {reason}. "
+        "To judge the model on new rows, use model.evaluate."
+    )
+
+
+def _null_loss(objective: Exact, problem: Problem) -> float:
+    """The mean loss of the best model that ignores X."""
+    theta = objective.null_model()
+    if not problem.has_offset:
+        shares = objective.rows.class_totals / objective.total_weight
+        return -float(shares @ np.log(shares)) if objective.fit_intercept else log(len(shares))
+
+    from scipy.optimize import minimize  # it is slow to load, and seldom needed
+
+    def by_intercept(intercept: Any) -> tuple[float, Any]:
+        theta[..., -1] = intercept.reshape(theta.shape[:-1])
+        point = objective.evaluate(theta)
+        return point.value / scale, point.gradient[..., -1].ravel() / scale
+
+    scale = objective.evaluate(theta).value
+    best = minimize(by_intercept, theta[..., -1].flatten(), jac=True, options={"gtol": 1e-7})
+    return float(best.fun) * scale

@@ -1,0 +1,176 @@
+"""A model's table of coefficients, with standard errors and all that follows from them."""
+
+import textwrap
+from dataclasses import dataclass
+from math import log, nan
+from typing import Any
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+
+from jaxlogreg.fitting.display import aligned, number, printable
+from jaxlogreg.inference.weights import WeightKind
+from jaxlogreg.inputs.filter_lock import FILTER_LOCK
+from jaxlogreg.maths.arrays import Array
+from jaxlogreg.maths.sums import Params
+from jaxlogreg.objective.objective import pack
+
+_INTERCEPT = "(intercept)"
+_LEAST_P = 1e-300  # a smaller one underflows
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class Summary:
+    """What `Model.summary` returns. It prints as a table; a figure that is not valid is NaN.
+
+    `coef`, `std_err`, `z`, `p_value`, `lower`, `upper` and `odds_ratio` are each a `Params`. With K
+    classes they have K - 1 rows, each of one class against `classes[0]`.
+    """
+
+    names: tuple[Any, ...]
+    classes: Array
+    fit_intercept: bool
+    estimates: Array  # flat, class by class, each with its intercept last
+    covariance: Array  # of the estimates; None if no part of it is valid
+    marks: Array  # for each estimate: "", "collinear" or "separating"
+    weights: WeightKind | None  # what the rows' weights were taken for; None if there are none
+    robust: bool
+    level: float
+    observations: float
+    log_likelihood: float
+    null_deviance: float
+    parameters: int | None  # those that the data determines; None if AIC would not be valid
+    notes: tuple[str, ...]
+
+    @property
+    def coef(self) -> Params:
+        return self._params(self.estimates)
+
+    @property
+    def std_err(self) -> Params:
+        return self._params(self._errors)
+
+    @property
+    def z(self) -> Params:
+        return self._params(self.estimates / self._errors)
+
+    @property
+    def p_value(self) -> Params:
+        """Two-sided, by Wald's test."""
+        return self._params(2 * ndtr(-np.abs(self.estimates / self._errors)))
+
+    @property
+    def lower(self) -> Params:
+        return self._params(self.estimates - self._margins)
+
+    @property
+    def upper(self) -> Params:
+        return self._params(self.estimates + self._margins)
+
+    @property
+    def odds_ratio(self) -> Params:
+        return self._params(_exp(self.estimates))
+
+    @property
+    def deviance(self) -> float:
+        return -2 * self.log_likelihood
+
+    @property
+    def aic(self) -> float:
+        return nan if self.parameters is None else self.deviance + 2 * self.parameters
+
+    @property
+    def bic(self) -> float:
+        if self.parameters is None:
+            return nan
+        return self.deviance + log(self.observations) * self.parameters
+
+    def to_dict(self) -> dict[str, list[Any]]:
+        """The table's columns, as lists. With K classes the first is "class"."""
+        order = [-1] * self.fit_intercept + list(range(len(self.names)))
+        terms, rivals = (
+            [_INTERCEPT] * self.fit_intercept + list(self.names),
+            self.classes[1:].tolist(),
+        )
+        figures = {
+            name: pack(getattr(self, name))
+            for name in ("coef", "std_err", "z", "p_value", "lower", "upper", "odds_ratio")
+        }
+        figures |= {f"odds_{end}": _exp(figures[end]) for end in ("lower", "upper")}
+        figures["mark"] = self.marks
+        table = {"class": [label for label in rivals for _ in terms]} if len(rivals) > 1 else {}
+        table["term"] = terms * len(rivals)
+        for name, values in figures.items():
+            table[name] = values.reshape(len(rivals), -1)[:, order].ravel().tolist()
+        return table
+
+    def to_frame(self) -> Any:
+        """The table as a pandas frame, indexed by term, or by class and term."""
+        try:
+            import pandas as pd
+        except ImportError:
+            raise ImportError("to_frame needs pandas. Install it, or use to_dict.") from None
+        with FILTER_LOCK:
+            frame = pd.DataFrame(self.to_dict())
+            return frame.set_index(["class", "term"] if "class" in frame else "term")
+
+    def __repr__(self) -> str:
+        table, tail = self.to_dict(), 50 * (1 - self.level)
+        columns: dict[str, list[str]] = {
+            name: [*map(printable, table[name])] for name in ("class", "term") if name in table
+        }
+        keys = len(columns)
+        columns["coef"] = [*map(number, table["coef"])]
+        if self.covariance is not None:
+            columns |= {
+                "robust err" if self.robust else "std err": [*map(number, table["std_err"])],
+                "z": [number(z, ".2f") for z in table["z"]],
+                "p": [
+                    f"<{_LEAST_P}" if p < _LEAST_P else number(p, "#.2g") for p in table["p_value"]
+                ],
+                f"{tail:g}%": [*map(number, table["lower"])],
+                f"{100 - tail:g}%": [*map(number, table["upper"])],
+            }
+        columns |= {"odds ratio": [*map(number, table["odds_ratio"])], "": table["mark"]}
+        rows = [list(columns), *zip(*columns.values(), strict=True)]
+        base, subject = printable(self.classes[0]), printable(self.classes[1])
+        likelihood = {
+            "log-likelihood": self.log_likelihood,
+            "deviance": self.deviance,
+            "null deviance": self.null_deviance,
+            "AIC": self.aic,
+        }
+        return "\n".join(
+            [
+                f"Log odds of {subject if keys == 1 else 'each class'} against {base}, "
+                f"from {self.observations:,.12g} observations",
+                "",
+                *aligned(rows, left=[*range(keys), len(columns) - 1]),
+                "",
+                "   ".join(f"{name} {number(value, ',.2f')}" for name, value in likelihood.items()),
+                *(textwrap.fill(note, 88) for note in self.notes),
+            ]
+        )
+
+    @property
+    def _errors(self) -> Array:
+        if self.covariance is None:
+            return np.full(len(self.estimates), nan)
+        return np.sqrt(self.covariance.diagonal())
+
+    @property
+    def _margins(self) -> Array:
+        return -ndtri((1 - self.level) / 2) * self._errors
+
+    def _params(self, flat: Array) -> Params:
+        table = (
+            flat.copy()
+            if len(self.classes) == 2
+            else flat.reshape(len(self.classes) - 1, -1).copy()
+        )
+        return Params(table[..., :-1], table[..., -1][()])
+
+
+def _exp(values: Array) -> Array:
+    with np.errstate(over="ignore"):
+        return np.exp(values)

@@ -1,0 +1,1 @@
+"""Arrays, frames, labels and streams, checked once and turned into rows."""

@@ -1,0 +1,124 @@
+"""The user's `batches`, read and checked a chunk at a time."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxlogreg.data.compiled import on_accelerator
+from jaxlogreg.inputs import labels
+from jaxlogreg.inputs.checks import as_array, per_row, read_numbers, require_same_index
+from jaxlogreg.inputs.class_order import declared_orders
+from jaxlogreg.inputs.dataset_info import Form
+from jaxlogreg.inputs.features import naming, read_features
+from jaxlogreg.inputs.frames import Names, column_names
+from jaxlogreg.maths.arrays import Array
+from jaxlogreg.maths.sums import Block
+from jaxlogreg.quoting import listed
+
+
+class Batches:
+    """A function that returns a fresh iterator of (X, y[, weight[, offset]])."""
+
+    fixed = False
+    classes: Array  # set once the first pass has found them
+
+    def __init__(self, batches: Callable[[], Iterable[Any]]) -> None:
+        self.names: Names = None
+        self._batches = batches
+        self._orders: dict[tuple[Any, ...], Array] = {}
+        self._form: Form | None = None
+
+    @property
+    def orders(self) -> list[Array]:
+        """Each distinct order of classes that the chunks' labels have declared so far."""
+        return list(self._orders.values())
+
+    def read(self, rng: np.random.Generator | None = None) -> Iterator[Block]:
+        """One pass, with the user's own labels."""
+        for number, chunk in enumerate(self.chunks(rng)):
+            with self.blaming(number):
+                block = self._checked(chunk)
+            yield block
+
+    def blocks(self, rng: np.random.Generator | None) -> Iterator[Block]:
+        """One pass, with class indices for labels."""
+        classes = self.classes
+        for number, block in enumerate(self.read(rng)):
+            with self.blaming(number):
+                y = labels.encode(block.y, classes) if len(block.y) else block.y
+                if not self.fixed and len(y):
+                    _require_known(block, y, classes)
+            yield block._replace(y=y)
+
+    @contextmanager
+    def blaming(self, number: int) -> Iterator[None]:
+        try:
+            with naming(self.names):
+                yield
+        except ValueError as error:
+            raise ValueError(f"{self._place(number)}: {error}") from None
+
+    def _place(self, number: int) -> str:
+        return f"In chunk {number} (chunks count from 0)"
+
+    def chunks(self, rng: np.random.Generator | None = None) -> Iterable[Any]:
+        """One pass, as the user gives it."""
+        chunks = self._batches()
+        if not (isinstance(chunks, Iterable) or hasattr(chunks, "__getitem__")):
+            raise ValueError(
+                f"batches() must return an iterator of chunks, not {type(chunks).__name__}."
+            )
+        return chunks
+
+    def _note_orders(self, y: Any) -> None:
+        self._orders |= {tuple(order.tolist()): order for order in declared_orders(y)}
+
+    def _checked(self, chunk: Any) -> Block:
+        if not (isinstance(chunk, tuple | list) and 2 <= len(chunk) <= 4):
+            size = f" of length {len(chunk)}" if isinstance(chunk, tuple | list) else ""
+            raise ValueError(
+                "a chunk must be a tuple (X, y), (X, y, weight) or (X, y, weight, offset), not a "
+                f"{type(chunk).__name__}{size}."
+            )
+        columns = column_names(chunk[0])
+        if self._form and columns is not None:  # matching by name would drop extra columns
+            self._form.require_width(len(columns), "the first chunk")
+        block, names = read_block(*chunk, wanted=self.names)
+        if len(block.y):
+            self._note_orders(chunk[1])
+            if self._form is None:
+                self._form, self.names = Form.of(block), names
+            self._form.require_same(Form.of(block), "the first chunk")
+        X = block.X
+        in_place = isinstance(X, jax.Array) and not on_accelerator(X)
+        return block._replace(X=np.asarray(X)) if in_place else block
+
+
+def read_block(
+    X: Any, y: Any, weight: Any = None, offset: Any = None, *, wanted: Names = None
+) -> tuple[Block, Names]:
+    """Some of a data set's rows, which may be none, or lack a class."""
+    require_same_index(X=X, y=y, sample_weight=weight, offset=offset)
+    X, names = read_features(X, wanted)
+    n = X.shape[0]
+    offset = None if offset is None else as_array("offset", offset, np.float64)
+    logits = () if offset is None or offset.shape[1:] == (1,) else offset.shape[1:2]
+    return Block(
+        X,
+        per_row("y", y, (n,)),
+        read_numbers("sample_weight", weight, (n,), least=0),
+        read_numbers("offset", offset, (n, *logits)),
+    ), names
+
+
+def _require_known(block: Block, encoded: Array, classes: Array) -> None:
+    y = block.y
+    known = encoded | (y == classes[0]) if len(classes) == 2 else classes[encoded] == y
+    if not known.all() and (new := ~known & (block.weight is None or block.weight > 0)).any():
+        raise ValueError(
+            f"y holds {listed(y[new][:1])}, which it did not on the first pass. The stream changed "
+            "between passes; batches() must give the same rows each time, in any order."
+        )

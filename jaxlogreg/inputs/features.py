@@ -1,0 +1,84 @@
+"""The user's X as a matrix, without a copy wherever that can be done."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from scipy.sparse import issparse
+
+from jaxlogreg.data.rows import NotFiniteError
+from jaxlogreg.inputs.checks import with_mask
+from jaxlogreg.inputs.frames import Names, as_matrix, match_columns
+from jaxlogreg.inputs.tracers import require_concrete
+from jaxlogreg.maths.arrays import Array, convert, csr_view
+from jaxlogreg.maths.tensors import from_tensor
+
+
+def read_features(X: Any, wanted: Names = None) -> tuple[Array, Names]:
+    """The matrix, and its column names if it has any. A frame is matched to the names `wanted`."""
+    require_concrete("X", X)
+    if hasattr(type(X), "collect") or (hasattr(X, "todense") and not issparse(X)):
+        raise ValueError(
+            f"X is a {type(X).__name__}. Give an array, a SciPy sparse matrix, or a frame that has "
+            "been collected."
+        )
+    X, names = match_columns(from_tensor(X), wanted)
+    X = with_mask(X) if names is None else as_matrix(X, names)
+    if issparse(X):
+        X = _from_sparse(X) if all(X.shape) else X.toarray()
+    elif np.ma.isMaskedArray(X) and np.ma.is_masked(X):
+        X = np.ma.filled(X.astype(float), np.nan)
+    elif not isinstance(X, jax.Array):
+        try:
+            X = np.asarray(X)
+        except ValueError:
+            raise ValueError("X must be a table: its rows differ in length.") from None
+    if X.ndim != 2:
+        hint = " For one column use X.reshape(-1, 1); for one row, X.reshape(1, -1)." * (
+            X.ndim == 1
+        )
+        raise ValueError(f"X must have shape (rows, columns), not {X.shape}.{hint}")
+    return _numeric(X, names), names
+
+
+@contextmanager
+def naming(names: Names) -> Iterator[None]:
+    """Have errors from the layers below name the column, where it has a name."""
+    try:
+        yield
+    except NotFiniteError as error:
+        column = error.column if names is None else names[error.column]
+        raise NotFiniteError(error.row, column, error.value) from None
+
+
+def _from_sparse(X: Any) -> Array:
+    """CSR is used as it is; any other format is converted, which copies its entries."""
+    if X.ndim != 2 or X.dtype.kind not in "biuf":
+        return X
+    X = X.tocsr()
+    columns, starts = X.indices[: X.nnz], X.indptr.astype(X.indices.dtype, copy=False)
+    return csr_view(X.data[: X.nnz], columns, starts, X.shape[1])
+
+
+def _numeric(X: Array, names: Names) -> Array:
+    if X.dtype.kind in "biuf" or X.dtype == jnp.bfloat16:
+        return X if X.dtype.isnative and X.dtype.itemsize <= 8 else convert(X, np.float64)
+    if X.dtype.kind != "O":
+        kind = "text" if X.dtype.kind in "SUT" else X.dtype
+        raise ValueError(f"X must hold real numbers, not {kind}.")
+    try:
+        return X.astype(np.float64)
+    except (TypeError, ValueError):
+        for (row, column), value in np.ndenumerate(X):
+            try:
+                np.float64(value).item()
+            except (TypeError, ValueError):
+                name = names[column] if names else column
+                raise ValueError(
+                    f"X holds {value!r} in row {row}, column {name!r}, "
+                    "which is not a number. Encode text first, for example with pandas.get_dummies."
+                ) from None
+        raise

@@ -1,0 +1,84 @@
+"""The user's data, checked once and made ready for any solver."""
+
+from typing import Any, NamedTuple
+
+from jaxlogreg.data.compiled import compute
+from jaxlogreg.data.placement import place
+from jaxlogreg.data.resident import class_totals, of_class
+from jaxlogreg.data.rows import Rows
+from jaxlogreg.inputs import labels
+from jaxlogreg.inputs.checks import per_row, read_numbers, read_weights, require_same_index
+from jaxlogreg.inputs.class_order import arranged, declared_orders
+from jaxlogreg.inputs.features import read_features
+from jaxlogreg.inputs.frames import Names
+from jaxlogreg.inputs.idle_card import mention_idle_card
+from jaxlogreg.inputs.on_device import read_targets
+from jaxlogreg.maths.arrays import Array
+from jaxlogreg.maths.sums import Block
+
+
+class Problem(NamedTuple):
+    rows: Rows
+    classes: Array
+    names: Names
+    has_offset: bool
+    has_weights: bool
+    weight_unit: float = 1.0  # the rows hold each weight, times its class weight, divided by this
+    class_weights: Array = None
+
+
+def read_problem(
+    X: Any,
+    y: Any,
+    sample_weight: Any,
+    offset: Any,
+    class_weight: Any,
+    *,
+    compiled: bool,
+    devices: Any,
+    order: Array = None,
+) -> Problem:
+    """Check everything but X's entries, which the first pass checks for free."""
+    require_same_index(X=X, y=y, sample_weight=sample_weight, offset=offset)
+    X, names = read_features(X)
+    if not X.shape[0]:
+        raise ValueError("X has no rows.")
+    orders = declared_orders(y) if order is None else [order]
+    targets = read_targets(X, y, sample_weight, offset)
+    if targets is None or arranged(targets[1], orders) is not targets[1]:
+        targets = _read_on_host(X, y, sample_weight, offset, orders)
+    block, classes, totals = targets
+    by_class, unit = None, 1.0
+    if class_weight is not None:
+        by_class = labels.class_weights(class_weight, classes, totals)
+        totals = totals * by_class
+    if block.weight is not None or by_class is not None:
+        weight, largest = compute(_final_weights, block.y, block.weight, by_class)
+        block, unit = block._replace(weight=weight), float(largest)
+    rows = place(block, len(classes), compiled=compiled, devices=devices)
+    rows.class_totals = totals / unit
+    if not rows.accelerated and devices is None:
+        mention_idle_card(X)
+    has_offset, has_weights = offset is not None, sample_weight is not None
+    return Problem(rows, classes, names, has_offset, has_weights, unit, by_class)
+
+
+def _read_on_host(
+    X: Array, y: Any, weight: Any, offset: Any, orders: list[Array]
+) -> tuple[Block, Array, Array]:
+    n = X.shape[0]
+    y = per_row("y", y, (n,))
+    weight = read_weights(weight, n)
+    classes = labels.find_classes(y, weight)
+    labels.check_classes(classes)
+    classes = arranged(classes, orders)
+    offset = read_numbers("offset", offset, (n,) if len(classes) == 2 else (n, len(classes)))
+    block = Block(X, labels.encode(y, classes), weight, offset)
+    return block, classes, class_totals(block, len(classes))
+
+
+def _final_weights(y: Array, weight: Array, by_class: Array) -> tuple[Array, Array]:
+    """Only their ratios matter, and float32 must be able to hold them: so the largest is 1."""
+    if by_class is not None:
+        weight = of_class(by_class, y) * (1 if weight is None else weight)
+    return weight / weight.max(), weight.max()

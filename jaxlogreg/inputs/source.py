@@ -1,0 +1,76 @@
+"""The one way in for the data of a fit or a summary."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from jaxlogreg.inputs.chunks import Batches
+from jaxlogreg.inputs.class_order import mention_order
+from jaxlogreg.inputs.distributed import read_joint
+from jaxlogreg.inputs.mapped import Slices, is_large_map
+from jaxlogreg.inputs.problem import Problem, read_problem
+from jaxlogreg.inputs.streaming import read_stream
+from jaxlogreg.maths.arrays import Array
+
+
+def read_source(
+    X: Any,
+    y: Any = None,
+    *,
+    sample_weight: Any = None,
+    offset: Any = None,
+    class_weight: Any = None,
+    compiled: bool = False,
+    devices: Any = None,
+    distributed: bool = False,
+    order: Array = None,
+) -> Problem:
+    """X is an array or a frame, a memory map, or a function that returns an iterator of chunks.
+
+    With `distributed` the rows are `JointRows`, and the call belongs inside `processes.together`.
+    Otherwise `order` can give the order of the classes, whatever y declares.
+    """
+    if isinstance(X, Problem):  # read already, for several fits
+        return X
+    batches = _as_stream(X, y, sample_weight, offset)
+    if distributed:
+        data = batches or (X, y, sample_weight, offset)
+        problem = read_joint(data, class_weight, compiled=compiled, devices=devices)
+    elif batches:
+        problem = read_stream(batches, class_weight, devices, order)
+    else:
+        problem = read_problem(
+            X,
+            y,
+            sample_weight,
+            offset,
+            class_weight,
+            compiled=compiled,
+            devices=devices,
+            order=order,
+        )
+    if order is None:
+        mention_order(problem.classes)
+    return problem
+
+
+def _as_stream(X: Any, y: Any, sample_weight: Any, offset: Any) -> Batches | None:
+    """The data as a stream, if it is to be read as one."""
+    if isinstance(X, Iterator):
+        raise ValueError(
+            f"X is a {type(X).__name__}, a one-shot iterator: its chunks can be read only once, "
+            "and a fit takes several passes. Give a function that returns a fresh iterator, as in "
+            "fit(batches) rather than fit(batches())."
+        )
+    if callable(X):
+        for name, given in (("y", y), ("sample_weight", sample_weight), ("offset", offset)):
+            if given is not None:
+                raise ValueError(
+                    f"With batches, {name} goes into each chunk: (X, y[, weight[, offset]])."
+                )
+        return Batches(X)
+    if y is None:
+        raise ValueError(
+            "y is missing. Give X and y, or a function that returns a fresh iterator of chunks, "
+            "such as lambda: iter(chunks)."
+        )
+    return Slices(X, y, sample_weight, offset) if is_large_map(X) else None

@@ -1,0 +1,1 @@
+"""Choosing a penalty: paths, folds, and the fits that they share."""

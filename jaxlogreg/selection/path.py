@@ -1,0 +1,146 @@
+"""`fit_path`: one model for each of several penalties."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from jaxlogreg.fitting.display import aligned, number
+from jaxlogreg.fitting.fit import fit_quietly
+from jaxlogreg.fitting.logits import labelled, losses_and_residuals
+from jaxlogreg.fitting.model import Model
+from jaxlogreg.inputs.checks import require_same_index
+from jaxlogreg.inputs.problem import Problem
+from jaxlogreg.inputs.source import read_source
+from jaxlogreg.maths.arrays import Array
+from jaxlogreg.selection.grid import Grid, read_grid
+from jaxlogreg.warnings import FitWarning, warn
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Path(Sequence[Model]):
+    """Models fitted to all rows, one for each penalty in the order given. It prints as a table."""
+
+    models: tuple[Model, ...]
+    losses: Array = None  # each model's held-out log loss; with folds, the mean over them
+    fold_losses: Array = None  # shape (folds, penalties)
+
+    @property
+    def l2(self) -> Array:
+        return np.array([model.l2 for model in self.models])
+
+    @property
+    def l1(self) -> Array:
+        return np.array([model.l1 for model in self.models])
+
+    @property
+    def best(self) -> Model:
+        """The model with the least held-out loss."""
+        if self.losses is None:
+            raise ValueError("No rows were held out. Give validation=, or use cross_validate.")
+        return self.models[np.argmin(self.losses)]
+
+    def __len__(self) -> int:
+        return len(self.models)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.models[index]
+
+    def __repr__(self) -> str:
+        rows = [["l2", "l1", "non-zero", "status"]]
+        rows += [
+            [f"{each.l2:.3g}", f"{each.l1:.3g}", f"{np.count_nonzero(each.coef):,}", each.status]
+            for each in self.models
+        ]
+        if self.losses is not None:
+            rows[0] += ["held-out loss", ""]
+            for row, model, loss in zip(rows[1:], self.models, self.losses, strict=True):
+                row += [number(loss, ".6f"), "best" * (model is self.best)]
+        return "\n".join(aligned(rows, left=[3]))
+
+
+def fit_path(
+    X: Any,
+    y: Any = None,
+    *,
+    l2: Any = None,
+    l1: Any = None,
+    l1_ratio: Any = None,
+    count: int = 10,
+    validation: tuple[Any, ...] | None = None,
+    sample_weight: Any = None,
+    class_weight: Any = None,
+    offset: Any = None,
+    devices: Any = None,
+    **options: Any,
+) -> Path:
+    """Fit at several penalties. The data is prepared once, and each fit starts from the last.
+
+    Args:
+        l2, l1: lists that are taken in pairs, or a list and a number. With neither, `count`
+            penalties are chosen from the data, with `l1_ratio` of each as L1 (by default none).
+        validation: rows to hold each model to, as (X, y[, weight[, offset]]).
+        options: as for `fit`.
+
+    >>> X, y = [[0], [1], [2], [3]], [0, 0, 1, 1]
+    >>> fit_path(X, y, l2=[1, 0.1, 0.001], validation=([[0], [1], [3], [3]], [0, 1, 1, 1])).best.l2
+    0.1
+    """
+    if not (
+        validation is None or (isinstance(validation, tuple | list) and 2 <= len(validation) <= 4)
+    ):
+        raise ValueError(
+            "validation must be a tuple (X, y), (X, y, weight) or (X, y, weight, offset)."
+        )
+    for name in ("checkpoint", "distributed"):
+        if options.get(name):
+            raise ValueError(f"{name}= is for one fit at a time; call fit for each penalty.")
+    problem = read_source(
+        X,
+        y,
+        sample_weight=sample_weight,
+        offset=offset,
+        class_weight=class_weight,
+        compiled=options.get("solver", "auto") != "auto",
+        devices=devices,
+    )
+    intercept = bool(options.get("fit_intercept", True))
+    grid = read_grid(problem, l2, l1, l1_ratio, count, fit_intercept=intercept)
+    models, losses = {}, np.empty(len(grid.l2))
+    for j, model in fits_along(problem, grid, options, warn):
+        models[j] = model
+        if validation is not None:  # at once, so that bad rows are found before the long work
+            losses[j] = _held_out_loss(model, *validation)
+    return Path(
+        tuple(models[j] for j in range(len(models))), None if validation is None else losses
+    )
+
+
+def fits_along(
+    problem: Problem, grid: Grid, options: dict[str, Any], warn: Callable[[FitWarning], None] | None
+) -> Iterator[tuple[int, Model]]:
+    """Each penalty's place in the grid and its model, whose costs are those of its own fit."""
+    options, meter = dict(options), problem.rows.meter
+    for j in grid.strongest_first():
+        passes, seconds = meter.passes, meter.seconds
+        model, warning = fit_quietly(problem, l2=grid.l2[j], l1=grid.l1[j], **options)
+        if warning and warn:
+            warn(warning)
+        history = model.history._replace(
+            passes=model.history.passes - passes, seconds=model.history.seconds - seconds
+        )
+        options["init"] = model if model.status == "converged" else None
+        yield int(j), replace(model, passes=model.passes - passes, history=history)
+
+
+def _held_out_loss(model: Model, X: Any, y: Any, weight: Any = None, offset: Any = None) -> float:
+    try:
+        require_same_index(X=X, y=y, sample_weight=weight)
+        logits = model.logits(X, offset=offset)
+        index, weight = labelled(y, weight, len(logits), model.classes)
+    except ValueError as error:
+        raise ValueError(f"In validation: {error}") from None
+    if model.class_weights is not None:
+        weight = model.class_weights[index] * (1 if weight is None else weight)
+    return float(np.average(losses_and_residuals(logits, index)[0], weights=weight))
