@@ -8,9 +8,9 @@ from typing import Any
 
 _HOMES = {
     "maths.sums": "Params",
-    "maths.functions": "sigmoid logit loss gradient hvp hessian predict_proba predict "
+    "maths.functions": "sigmoid logit logits loss gradient hvp hessian predict_proba predict "
     "squared_error squared_error_gradient",
-    "maths.steps": "per_example_gradients gd_step sgd_step",
+    "maths.steps": "per_example_gradients clipped_gradient gd_step sgd_step",
     "checker.check": "check_gradient assert_gradient check_hvp",
     "checker.report": "GradientReport",
     "fitting.fit": "fit",
@@ -19,6 +19,8 @@ _HOMES = {
     "fitting.metrics": "Metrics",
     "selection.path": "fit_path Path",
     "selection.validation": "cross_validate",
+    "selection.compare": "compare",
+    "selection.comparison": "Comparison",
     "estimators.logistic": "LogisticRegression",
     "estimators.cv": "LogisticRegressionCV",
     "plots.curves": "plot_convergence plot_path plot_calibration",
