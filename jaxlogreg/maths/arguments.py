@@ -5,8 +5,10 @@ Shapes are known while tracing, so a wrong one raises. Values are not, so a wron
 
 import jax.numpy as jnp
 
-from jaxlogreg.maths.arrays import Array
+from jaxlogreg.maths.arrays import Array, per_row
 from jaxlogreg.maths.sums import Block, Params
+
+SUM_TOLERANCE = 1e-4  # how far from 1 a row of probabilities may sum: float32's rounding, amply
 
 
 def read(
@@ -26,9 +28,9 @@ def read(
     weight = _per_row("sample_weight", weight, (n,), dtype)
     offset = _per_row("offset", offset, (n, *intercept.shape), dtype)
     if y is not None:
-        y = _labels(_per_row("y", y, (n,), dtype), coef)
+        y = _labels(jnp.asarray(y), n, coef, dtype)
         if weight is not None:
-            y = jnp.where((weight == 0) & jnp.isnan(y), 0, y)
+            y = jnp.where(per_row(weight == 0, y.T).T & jnp.isnan(y), 0, y)
     return Params(coef.astype(dtype), intercept.astype(dtype)), Block(X, y, weight, offset)
 
 
@@ -41,6 +43,17 @@ def like(name: str, other: Params, params: Params) -> Params:
     return other
 
 
+def penalty(l2: Array, params: Params) -> Array:
+    """`l2` for each coefficient, from a number or from one value for each column."""
+    l2, d = jnp.asarray(l2).astype(params.coef.dtype), params.coef.shape[-1]
+    if l2.shape not in ((), (d,)):
+        raise ValueError(
+            f"l2 must be a number, or have shape ({d},) with one value for each column of X, not "
+            f"{l2.shape}. To try several penalties, use jax.vmap."
+        )
+    return jnp.broadcast_to(l2, params.coef.shape)
+
+
 def _per_row(name: str, values: Array, shape: tuple[int, ...], dtype: Array) -> Array:
     if values is None:
         return None
@@ -50,7 +63,26 @@ def _per_row(name: str, values: Array, shape: tuple[int, ...], dtype: Array) -> 
     return values.reshape(shape).astype(dtype)
 
 
-def _labels(y: Array, coef: Array) -> Array:
+def _labels(y: Array, n: int, coef: Array, dtype: Array) -> Array:
+    classes = len(coef) if coef.ndim == 2 else 2
+    if y.shape not in ((n,), (n, 1), (n, classes)):
+        raise ValueError(
+            f"y must have shape {(n,)}, to match X's rows, or {(n, classes)} with a probability "
+            f"for each class, not {y.shape}."
+        )
+    if y.size > n:
+        y = _probabilities(y, dtype)
+        return y if coef.ndim == 2 else y[:, 1]
+    y = y.reshape(n).astype(dtype)
     if coef.ndim == 2:
         return jnp.where((y >= 0) & (y < len(coef)) & (y == jnp.floor(y)), y, jnp.nan)
     return jnp.where(y == -1, 0, jnp.where((y >= 0) & (y <= 1), y, jnp.nan))
+
+
+def _probabilities(y: Array, dtype: Array) -> Array:
+    """Rows that sum to 1, with what rounding has left divided out; other rows are NaN."""
+    rounding = float(jnp.finfo(y.dtype).eps) if jnp.issubdtype(y.dtype, jnp.floating) else 0
+    y = y.astype(dtype)
+    total = y.sum(1, keepdims=True)
+    valid = ((y >= 0) & (y <= 1)).all(1, keepdims=True)
+    return y / jnp.where(valid & (abs(total - 1) <= SUM_TOLERANCE + rounding), total, jnp.nan)

@@ -1,10 +1,11 @@
 """The objective and its derivatives as pure functions, for use under `jit`, `vmap` and `grad`.
 
-    F(w, b) = sum_i s_i nll_i / sum_i s_i + l2 |w|^2
+    F(w, b) = sum_i s_i nll_i / sum_i s_i + sum_j l2_j w_j^2
 
 No function here has a custom derivative rule, so `jax.grad(loss)` is an independent check on
 `gradient`. With two classes `y` holds 0/1, -1/+1 or probabilities; with K classes, class indices.
-Any other label gives NaN.
+With either, it may have a column of probabilities for each class, and rows that sum to 1. Any other
+label gives NaN. `l2` is a number, or has one value for each column of X.
 """
 
 from collections.abc import Callable
@@ -58,8 +59,8 @@ def loss(
     """
     params, data = arguments.read(params, X, y, sample_weight, offset)
     size = max(_LOSS_LOGITS // params.intercept.size, 1)
-    mean = _mean(lambda block: sums.loss_and_gradient(block, params)[0], data, params, size)
-    return mean + _floating(l2, params) * jnp.sum(params.coef**2)
+    mean = row_mean(lambda block: sums.loss_and_gradient(block, params)[0], data, params, size)
+    return mean + jnp.sum(arguments.penalty(l2, params) * params.coef**2)
 
 
 @jit_taking_tensors
@@ -78,7 +79,7 @@ def gradient(
     [-1.0]
     """
     params, data = arguments.read(params, X, y, sample_weight, offset)
-    mean = _mean(lambda block: Params(*sums.loss_and_gradient(block, params)[1:]), data, params)
+    mean = row_mean(lambda block: Params(*sums.loss_and_gradient(block, params)[1:]), data, params)
     return add_penalty(mean, params, l2)
 
 
@@ -96,7 +97,7 @@ def hvp(
     """The Hessian of `loss` times `v`, by hand and without forming the Hessian."""
     params, data = arguments.read(params, X, y, sample_weight, offset)
     v = arguments.like("v", v, params)
-    mean = _mean(lambda block: sums.hessian_product(block, params, v), data, params)
+    mean = row_mean(lambda block: sums.hessian_product(block, params, v), data, params)
     return _unless_bad_labels(add_penalty(mean, v, l2), data)
 
 
@@ -112,16 +113,34 @@ def hessian(
 ) -> Array:
     """The Hessian of `loss`, by hand: the weighted mean of p_i (1 - p_i) (x_i, 1) (x_i, 1)^T.
 
-    The shape is (d + 1, d + 1), with the intercept last. K classes give K such blocks a side.
+    The shape is (d + 1, d + 1), with the intercept last. K classes give K such blocks a side,
+    each with its intercept last, whereas `ravel_pytree` puts all K intercepts at the end. To get
+    its order, flatten the indices as it does the parameters:
+
+    >>> from jax.flatten_util import ravel_pytree
+    >>> index = jnp.arange(3 * (2 + 1)).reshape(3, 2 + 1)  # K = 3, d = 2
+    >>> order = ravel_pytree(Params(index[:, :-1], index[:, -1]))[0]
+    >>> order.tolist()  # H[order][:, order] is the Hessian by ravel_pytree(params)
+    [0, 1, 3, 4, 6, 7, 2, 5, 8]
     """
     params, data = arguments.read(params, X, y, sample_weight, offset)
     side = params.coef.size + params.intercept.size
-    (mean,) = _mean(
-        lambda block: sums.hessian(block, params), data, params, rows_per_block(side, 1024)
+    unlabelled = data._replace(y=jnp.zeros(len(data.X)))
+    (mean,) = row_mean(
+        lambda block: sums.hessian(block, params), unlabelled, params, rows_per_block(side, 1024)
     )
-    penalised = jnp.arange(side) % (data.X.shape[1] + 1) < data.X.shape[1]
-    penalty = jnp.diag(jnp.where(penalised, 2 * _floating(l2, params), 0))
-    return _unless_bad_labels(mean + penalty, data)
+    l2 = jnp.pad(jnp.atleast_2d(arguments.penalty(l2, params)), ((0, 0), (0, 1)))
+    return _unless_bad_labels(mean + jnp.diag(2 * l2.ravel()), data)
+
+
+@jit_taking_tensors
+def logits(params: Params, X: Array, *, offset: Array = None) -> Array:
+    """x.coef + intercept + offset: shape (n,), or (n, K) for K classes.
+
+    >>> logits(Params(jnp.array([2.0]), 1.0), jnp.array([[0.0], [3.0]])).tolist()
+    [1.0, 7.0]
+    """
+    return _logits(params, X, offset).T
 
 
 @jit_taking_tensors
@@ -158,11 +177,11 @@ def squared_error_gradient(params: Params, X: Array, y: Array) -> Params:
 
 def add_penalty(slope: Params, params: Params, l2: Array) -> Params:
     """`slope` plus the gradient of l2 |coef|^2; the intercept is never penalised."""
-    l2 = jnp.broadcast_to(_floating(l2, params), params.coef.shape)
-    return slope._replace(coef=slope.coef + 2 * l2 * params.coef)
+    return slope._replace(coef=slope.coef + 2 * arguments.penalty(l2, params) * params.coef)
 
 
-def _mean(function: Callable[[Block], Any], data: Block, params: Params, size: int = 0) -> Any:
+def row_mean(function: Callable[[Block], Any], data: Block, params: Params, size: int = 0) -> Any:
+    """The weighted mean over rows, given the `function` that sums over a block of `size` rows."""
     dtype, classes = params.coef.dtype, params.intercept.size
     size = size or rows_per_block(data.X.shape[1] + classes, least=min(16 * classes, 1024))
     total = sum_blocks(lambda block: function(block.astype(dtype)), data, size)
@@ -189,9 +208,7 @@ def _errors(params: Params, X: Array, y: Array) -> tuple[Array, Array, Block]:
     return binary.loss_and_residual(z, data.y)[1], binary.curvature(z, data.y), data
 
 
-def _floating(value: Array, params: Params | None = None) -> Array:
-    """`value` in the dtype of `params`, or else in float32 at least."""
+def _floating(value: Array) -> Array:
+    """`value` in float32 at least."""
     value = jnp.asarray(copied(value))
-    if params is not None:
-        return value.astype(params.coef.dtype)
     return value if value.dtype in (jnp.float32, jnp.float64) else value.astype(jnp.float32)

@@ -6,6 +6,9 @@ With p_k = exp(z_k) / sum_j exp(z_j), and e_y the indicator of the row's class:
     residual  = d loss / dz      = p - e_y
     curvature = d residual / dz  = diag(p) - p p^T
 
+Labels are class indices, shape (n,). For the loss and its derivatives they may be probabilities,
+shape (n, K), with rows that sum to 1: the loss is then -sum_k y_k ln p_k, and y stands for e_y.
+
 Logits have shape (K, n). Subtracting a row's largest logit changes nothing and rules out overflow.
 Where p_k is near 1, 1 - p_k is the sum of the other probabilities, never a difference.
 """
@@ -32,6 +35,8 @@ def probabilities(logits: Array) -> Array:
 
 def loss_and_residual(logits: Array, y: Array) -> tuple[Array, Array]:
     """The negative log-likelihood of each row, and p - e_y."""
+    if y.ndim == 2:
+        return _cross_entropy(logits, y.T)
     xp = namespace(logits)
     shifted = logits - logits.max(0, keepdims=True)
     own_logit = own_class(shifted, y)
@@ -39,6 +44,22 @@ def loss_and_residual(logits: Array, y: Array) -> tuple[Array, Array]:
     own_odds, rival_odds = xp.exp(own_logit), rivals.sum(0)
     loss = xp.log1p((own_odds - 1) + rival_odds) - own_logit
     return loss, with_own_class(rivals, y, -rival_odds) * (1 / (own_odds + rival_odds))[None]
+
+
+def _cross_entropy(logits: Array, y: Array) -> tuple[Array, Array]:
+    """`loss_and_residual` for probabilities of shape (K, n), worked out from the likeliest class c.
+
+        loss = -ln p_c + sum_k y_k (z_c - z_k)        residual = (p - e_c) - (y - e_c)
+
+    No term of the loss is negative, and 1 - y_c is the sum of the others, so nothing cancels.
+    """
+    xp, likeliest = namespace(logits), logits.argmax(0).astype(logits.dtype)
+    loss, residual = loss_and_residual(logits, likeliest)
+    behind = own_class(logits, likeliest)[None] - logits
+    behind = xp.where((y == 0) & (behind == xp.inf), 0, behind)  # a class masked by its offset
+    others = with_own_class(y.copy(), likeliest, 0)
+    loss += (others * behind).sum(0)
+    return loss, residual - with_own_class(others, likeliest, -others.sum(0))
 
 
 def curvature(logits: Array, y: Array, trace: Array = None) -> Array:

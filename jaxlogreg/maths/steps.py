@@ -1,11 +1,11 @@
-"""One step of gradient descent, on all rows or on a minibatch."""
+"""Steps of gradient descent, on all rows or on a minibatch, and the gradients of single rows."""
 
 import jax
 import jax.numpy as jnp
 
 from jaxlogreg.maths import arguments, sums
-from jaxlogreg.maths.arrays import Array, project
-from jaxlogreg.maths.functions import add_penalty, gradient
+from jaxlogreg.maths.arrays import Array, per_row, project
+from jaxlogreg.maths.functions import add_penalty, gradient, row_mean
 from jaxlogreg.maths.sparse import Entries
 from jaxlogreg.maths.sums import Block, Params
 from jaxlogreg.maths.tensors import jit_taking_tensors
@@ -31,9 +31,44 @@ def sgd_step(
 
 
 @jit_taking_tensors
-def per_example_gradients(params: Params, X: Array, y: Array) -> Params:
-    """(p_i - y_i) (x_i, 1) for every row, along a new leading axis."""
-    return _row_gradients(*arguments.read(params, X, y))
+def per_example_gradients(
+    params: Params, X: Array, y: Array, *, sample_weight: Array = None
+) -> Params:
+    """s_i (p_i - y_i) (x_i, 1) for every row, along a new leading axis; s_i is the row's weight.
+
+    Their sum, divided by the sum of the weights, is `gradient`.
+    """
+    return _row_gradients(*arguments.read(params, X, y, sample_weight))
+
+
+@jit_taking_tensors
+def clipped_gradient(
+    params: Params, X: Array, y: Array, *, clip: Array, sample_weight: Array = None
+) -> Params:
+    """The weighted mean of g_i min(1, clip / |g_i|), as in DP-SGD. A negative `clip` gives NaN.
+
+    Row i's gradient g_i is the outer product of p_i - y_i and (x_i, 1), so its norm is the product
+    of theirs, and it is never formed. The weights apply after clipping.
+
+    >>> zero = Params(jnp.zeros(2), 0.0)  # g = (1, 1, 0.5), whose norm is 1.5
+    >>> clipped_gradient(zero, jnp.full((1, 2), 2.0), jnp.array([0]), clip=0.75).coef.tolist()
+    [0.5, 0.5]
+    """
+    params, data = arguments.read(params, X, y, sample_weight)
+    clip = jnp.asarray(clip).astype(params.coef.dtype)
+    if clip.ndim:
+        raise ValueError(f"clip must be one number, not an array of shape {clip.shape}.")
+    clip = jnp.where(clip >= 0, clip, jnp.nan)
+
+    def clipped_sum(block: Block) -> Params:
+        residuals = sums.residuals(params, block)
+        squares = jnp.atleast_2d(residuals**2).sum(0) * ((block.X**2).sum(1) + 1)
+        # The root's derivative is infinite at 0, so a row that is kept whole must not reach it.
+        whole = (squares <= clip**2) | jnp.isnan(squares)
+        scale = jnp.where(whole, 1, clip / jnp.sqrt(jnp.where(whole, 1, squares)))
+        return sums.pull_back(residuals * per_row(scale, residuals), block)
+
+    return row_mean(clipped_sum, data, params)
 
 
 def minibatch_gradient(params: Params, batch: Block, l2: Array) -> Params:

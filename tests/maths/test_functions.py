@@ -1,13 +1,15 @@
 import jax
 import jax.numpy as jnp
+import mpmath
 import numpy as np
 import pytest
 from jax.flatten_util import ravel_pytree
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy.special import expit, xlogy
+from scipy.special import expit, log_softmax, softmax, xlogy
 
 import jaxlogreg as jl
 from jaxlogreg import Params
+from jaxlogreg.maths import sums
 from tests import oracle
 
 pytestmark = pytest.mark.usefixtures("x64")
@@ -36,6 +38,11 @@ def packed(params):
 @pytest.mark.parametrize("seed", range(12))
 def test_hand_derivatives_equal_autodiff(seed, classes):
     params, v, X, y, options = random_case(seed, classes)
+    if seed >= 8:
+        rng = np.random.default_rng(seed)
+        y, options["l2"] = rng.dirichlet(np.full(classes, 0.3), len(y)), rng.random(3)
+    if seed == 10:  # all classes tie
+        params, options["offset"] = jax.tree.map(np.zeros_like, (params, options["offset"]))
 
     def loss(params):
         return jl.loss(params, X, y, **options)
@@ -61,6 +68,89 @@ def test_loss_is_the_stated_objective(classes):
     assert_allclose(
         jl.loss(params, X, y, **options), oracle.objective(params, X, y, **options), rtol=1e-12
     )
+
+
+@pytest.mark.parametrize("classes", [2, 4])
+def test_a_penalty_for_each_column(classes):
+    params, v, X, y, _ = random_case(2, classes)
+    added = jl.loss(params, X, y, l2=[0.5, 0, 2]) - jl.loss(params, X, y)
+    assert_allclose(added, np.sum(params.coef**2 @ [0.5, 0, 2]))
+    for function in (jl.loss, jl.gradient, jl.hessian, lambda p, *a, **k: jl.hvp(p, v, *a, **k)):
+        for shape in ((1,), (4,), (4, 3)):
+            with pytest.raises(ValueError, match=r"l2 must be a number, or have shape \(3,\)"):
+                function(params, X, y, l2=np.ones(shape))
+
+
+@pytest.mark.parametrize("xp", [np, jnp])
+def test_a_block_of_probabilities_has_the_cross_entropy(xp):
+    params, _, X, _, options = random_case(2, 4)
+    weight, offset = options["sample_weight"], options["offset"]
+    P = np.random.default_rng(0).dirichlet(np.ones(4), 7)
+    P[0], offset[0, 1] = [0.5, 0, 0.25, 0.25], -np.inf
+    P.flags.writeable = False
+    z = X @ params.coef.T + params.intercept + offset
+    block, params = jax.tree.map(xp.asarray, (sums.Block(X, P, weight, offset), params))
+    loss, by_coef, by_intercept = sums.loss_and_gradient(block, params)
+    assert_allclose(loss, -weight @ (P * np.nan_to_num(log_softmax(z, 1))).sum(1))
+    assert_allclose(by_coef, (softmax(z, 1) - P).T * weight @ X)
+    assert_allclose(by_intercept, weight @ (softmax(z, 1) - P))
+    assert_allclose(sums.curvature(params, block), softmax(z, 1).T)
+
+
+@pytest.mark.parametrize("classes", [2, 4])
+@pytest.mark.parametrize("dtype", [bool, int, float])
+def test_one_hot_rows_are_class_indices(classes, dtype):
+    params, _, X, y, options = random_case(2, classes)
+    one_hot = np.eye(classes, dtype=dtype)[y.astype(int)]
+    for function in (jl.loss, jl.gradient, jl.hessian):
+        found, wanted = (function(params, X, labels, **options) for labels in (one_hot, y))
+        assert_allclose(ravel_pytree(found)[0], ravel_pytree(wanted)[0], rtol=1e-12)
+
+
+@pytest.mark.parametrize(("dtype", "lead"), [(np.float32, 40), (np.float64, 300)])
+@pytest.mark.parametrize("doubt", [0, 1e-20, 0.25])
+@pytest.mark.parametrize("label", [0, 1])
+def test_probabilities_keep_their_tails(dtype, lead, doubt, label):
+    z = np.array([lead, 0, -3], dtype)
+    P = np.roll(np.array([[1 - 2 * doubt, doubt, doubt]], dtype), label)
+    with mpmath.workdps(200):
+        odds, y = [mpmath.exp(float(each)) for each in z], [mpmath.mpf(float(p)) for p in P[0]]
+        y[label] += 1 - sum(y)
+        loss = float(-sum(y[k] * mpmath.log(odds[k] / sum(odds)) for k in range(3)))
+        residual = [float(odds[k] / sum(odds) - y[k]) for k in range(3)]
+    case, rtol = (
+        (Params(np.zeros((3, 1), dtype), z), np.ones((1, 1), dtype), P),
+        np.finfo(dtype).eps,
+    )
+    assert_allclose(jl.loss(*case), loss, rtol=16 * rtol)
+    assert_allclose(jl.gradient(*case).intercept, residual, rtol=16 * rtol)
+
+
+@pytest.mark.parametrize("dtype", [jnp.bfloat16, np.float32])
+def test_a_teachers_rounded_probabilities_are_labels(dtype):
+    params, _, X, _, _ = random_case(1, 4)
+    P = np.random.default_rng(0).dirichlet(np.ones(4), len(X))
+    assert_allclose(jl.loss(params, X, P.astype(dtype)), jl.loss(params, X, P), rtol=1e-3)
+
+
+def test_the_loss_has_a_gradient_by_a_teachers_logits():
+    params, _, X, _, options = random_case(2, 4)
+    log_p = log_softmax(X @ params.coef.T + params.intercept, 1)
+    found = jax.grad(lambda z: jl.loss(params, X, jax.nn.softmax(z)))(options["offset"])
+    wanted = jax.grad(lambda z: -(jax.nn.softmax(z) * log_p).sum(1).mean())(options["offset"])
+    assert_allclose(found, wanted)
+
+
+@pytest.mark.parametrize("classes", [2, 4])
+def test_logits_and_the_order_of_the_hessian(classes):
+    params, _, X, y, options = random_case(2, classes)
+    wanted = X @ params.coef.T + params.intercept[None] + options["offset"]
+    assert_allclose(jl.logits(params, X, offset=options["offset"]), wanted)
+    flat, unravel = ravel_pytree(params)
+    index = np.arange(len(flat)).reshape(*params.intercept.shape, -1)
+    order = ravel_pytree(Params(index[..., :-1], index[..., -1]))[0]
+    wanted = jax.hessian(lambda flat: jl.loss(unravel(flat), X, y))(flat)
+    assert_allclose(jl.hessian(params, X, y)[order][:, order], wanted, atol=1e-12)
 
 
 def test_the_three_textbook_forms_agree():
@@ -134,11 +224,17 @@ def test_class_scores_far_below_zero():
 
 
 @pytest.mark.parametrize(
-    ("classes", "label"), [(2, 2), (2, -0.5), (2, np.nan), (4, 4), (4, -1), (4, 0.5)]
+    ("classes", "label"),
+    [
+        *[(2, 2), (2, -0.5), (2, np.nan), (2, [0.5, 0.6]), (4, 4), (4, -1), (4, 0.5)],
+        *[(4, [0.5, 0.499, 0, 0]), (4, [0.6, 0.6, -0.2, 0]), (4, [1, 0, 0, np.nan]), (4, [0] * 4)],
+    ],
 )
 def test_other_labels_give_nan(classes, label):
     params, v, X, y, _ = random_case(2, classes)
+    y = np.eye(classes)[y.astype(int)] if np.ndim(label) else y
     y[3] = label
+    assert np.isfinite(jl.loss(params, X, y, sample_weight=np.arange(7) != 3))
     results = (
         jl.loss(params, X, y),
         jl.gradient(params, X, y),
@@ -154,6 +250,8 @@ def test_columns_of_labels_never_broadcast():
     assert jl.loss(params, X, y[:, None], **options | columns) == jl.loss(params, X, y, **options)
     with pytest.raises(ValueError, match=r"y must have shape \(7,\)"):
         jl.loss(params, X, y[:1])
+    with pytest.raises(ValueError, match=r"or \(7, 2\) with a probability for each class"):
+        jl.loss(params, X, np.full((7, 4), 0.25))
     with pytest.raises(ValueError, match="X has 2 columns"):
         jl.loss(params, X[:, :2], y)
 
