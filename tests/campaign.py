@@ -17,21 +17,40 @@ from jaxlogreg import FitWarning, fit
 from tests import awkward, oracle
 
 
+_ORACLE_ERROR = 1e-11  # the rounding of its own objective, on the worst of these problems
+
+
 def problem(seed, largest=40_000):
-    """One in 25 has too many parameters for a full Hessian; of the rest, one in 5 has K classes."""
+    """Most are `awkward`, some with K classes, L1, a polynomial or a tiny class; 1 in 25 is wide.
+
+    One in 100 has up to 12 times as many rows, and one in 250 has up to 3,000 parameters.
+    """
     if seed % 25 == 0:
-        return wide(seed)
-    classes = 2 if seed % 5 else 3 + seed % 3
-    X, y, options, faults = awkward.problem(seed, largest=largest // (classes - 1), classes=classes)
+        return wide(seed, 3_000 if seed % 250 == 0 and largest >= 40_000 else 900)
+    rng, classes = np.random.default_rng([seed, 1]), 2 if seed % 5 else 3 + seed % 3
+    largest = int(largest * (12.5 if seed % 100 == 2 else 1)) // (classes - 1)
+    X, y, options, faults = awkward.problem(seed, largest=largest, classes=classes)
+    if rng.random() < 0.08:
+        t = rng.uniform(1, 2, len(y)) if rng.random() < 0.5 else rng.integers(1990, 2025, len(y))
+        X = np.c_[X, (t[:, None] ** np.arange(1.0, rng.integers(3, 6))).astype(X.dtype)]
+        faults.append("polynomial")
+    if rng.random() < 0.06 and "offset" not in options:
+        y[rng.choice(np.arange(2 * classes, len(y)), rng.integers(1, 5), replace=False)] = classes
+        faults.append("tiny class")
+    if rng.random() < 0.25 and set(options) == {"l2"}:
+        options["l1"] = 10 ** rng.uniform(-5, -1.5)
+        faults.append("l1")
+    elif not options["l2"] and rng.random() < 0.5:
+        options["l2"] = None
     return sp.csr_array(X) if seed % 7 == 0 else X, y, options, faults
 
 
-def wide(seed):
+def wide(seed, most):
     """Word counts, even sparse columns or dense ones, with a weak or strong penalty or none."""
     rng = np.random.default_rng(seed)
     kind = rng.choice(["words", "even", "correlated", "independent"], p=[0.35, 0.15, 0.3, 0.2])
     classes = rng.choice([2, 3], p=[0.8, 0.2])
-    n, d = int(rng.choice([400, 2_500, 5_000]) * rng.uniform(0.3, 1)), rng.integers(620, 900)
+    n, d = int(rng.choice([400, 2_500, 5_000]) * rng.uniform(0.3, 1)), rng.integers(620, most)
     d //= 1 if classes == 2 else classes
     X = rng.standard_normal((n, d))
     if kind == "words":
@@ -54,32 +73,53 @@ def wide(seed):
 
 
 def verdict(X, y, options):
-    """The status, or a phrase in capitals if it is untrue; and the model."""
+    """The status, or a phrase in capitals if it or the gap is untrue; and the model."""
     with warnings.catch_warnings(action="ignore", category=FitWarning):
         model = fit(X, y, **options)
     X = X.toarray() if sp.issparse(X) else X
-    if model.status == "separated":
-        true = not options["l2"] and is_separable(X, y, options.get("fit_intercept", True))
-        return "separated" if true else "FALSELY SEPARATED", model
+    free = not (options.get("l2") or options.get("l1"))
+    separable = free and is_separable(X, y, options.get("fit_intercept", True))
+    if (model.status == "separated") != separable and model.status in ("converged", "separated"):
+        return f"FALSELY {model.status.upper()}", model
+    options = options | {"l2": model.l2 + model.ridge}
+    if not model.gap < np.inf:
+        return model.status + " without a proof" * np.any(model.ridge).item(), model
     if "l1" in options:
-        theta = reference.as_theta(*model.params)
-        best = reference.minimum(Problem(X, y, 0.0, options["l1"]), theta)
+        centre = np.median(X, 0).astype(float)
+        theta = reference.as_theta(model.coef, model.intercept + model.coef @ centre)
+        best = reference.minimum(Problem(X - centre, y, options["l2"], options["l1"]), theta)
     else:
         best = oracle.optimum(X, y, **options)[0]
-    false = oracle.objective(model.params, X, y, **options) > best * (1 + 1e-7)
-    return "FALSELY CONVERGED" if false and model.status == "converged" else model.status, model
+    gap = oracle.objective(model.params, X, y, **options) / best - 1
+    if gap > model.gap + _ORACLE_ERROR or (model.status == "converged" and model.gap > 1e-7):
+        return f"A GAP OF {gap:.1e}, ABOVE {model.gap:.1e}", model
+    return model.status, model
 
 
 def is_separable(X, y, fit_intercept):
-    """By linear programming: whether some direction lowers no margin and raises one."""
+    """Whether some direction lowers no margin and raises one, by linear programming.
+
+    Rows join the program as they are violated, and a direction counts if it holds on all.
+    """
     X, classes = X.astype(np.float64), y.max() + 1
     X = np.c_[X - np.median(X, 0), np.ones(len(X))] if fit_intercept else X
     X = X / np.array([np.median(np.abs(x[x != 0])) if x.any() else 1 for x in X.T])
-    X = sp.csr_array(X / np.maximum(np.linalg.norm(X, axis=1, keepdims=True), 1e-300))
+    X /= np.maximum(np.linalg.norm(X, axis=1, keepdims=True), 1e-300)
+    _, sizes, axes = np.linalg.svd(np.linalg.qr(X, mode="r"), full_matrices=False)
+    X = X @ (axes.T / sizes)[:, sizes > 1e-13 * sizes[0]]
+    X /= np.maximum(np.linalg.norm(X, axis=1, keepdims=True), 1e-300)
     signs = [np.eye(classes)[y] - np.eye(classes)[(y + k) % classes] for k in range(1, classes)]
-    margins = sp.vstack([sp.hstack([X * s[:, None] for s in sign.T[1:]]) for sign in signs])
-    found = linprog(-margins.sum(0), -margins, np.zeros(margins.shape[0]), bounds=(-1, 1))
-    return found.status == 0 and -found.fun > 1e-9
+    margins = np.vstack([np.hstack([X * s[:, None] for s in sign.T[1:]]) for sign in signs])
+    total, held = margins.sum(0), np.arange(0, len(margins), max(len(margins) // 500, 1))
+    while True:
+        found = linprog(-total, -margins[held], np.zeros(len(held)), bounds=(-1, 1))
+        if found.status or -found.fun < 1e-7:
+            return False
+        moved = margins @ found.x
+        violated = np.setdiff1d(np.flatnonzero(moved < -1e-9), held)
+        if not len(violated):
+            return bool(moved.max() > 1e3 * max(-moved.min(), 1e-10))
+        held = np.append(held, violated[np.argsort(moved[violated])[:500]])
 
 
 if __name__ == "__main__":

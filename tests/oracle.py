@@ -35,24 +35,23 @@ def objective(params, X, y, *, l2=0.0, l1=0.0, sample_weight=None, offset=None, 
     coef, centre = np.atleast_2d(params[0]), np.median(X, 0)
     at_centre = coef.astype(np.longdouble) @ centre + params[1]
     z = (X - centre) @ coef.T + at_centre.astype(np.float64) + offset
-    return _mean_loss(z, y, weight) + l2 * np.sum(coef**2) + l1 * np.abs(coef).sum()
+    return _mean_loss(z, y, weight) + np.sum(l2 * coef**2) + np.sum(l1 * np.abs(coef))
 
 
 @threadpool_limits.wrap(1)  # BLAS threads that wait for a busy core slow it many times over
 def optimum(X, y, *, l2=0.0, sample_weight=None, offset=None, fit_intercept=True):
     """F* and the parameters, by damped Newton on an orthonormal basis of the design."""
-    rounding = np.finfo(np.float32 if getattr(X, "dtype", None) == np.float32 else np.float64).eps
     X, y, weight, offset, classes = _setup(X, y, sample_weight, offset)
     (n, d), k = X.shape, 1 if classes == 2 else classes
     centre = np.median(X, 0) * fit_intercept
     design = np.c_[X - centre, np.full(n, float(fit_intercept))]
-    ridge = np.sqrt(2 * l2) * np.eye(d, d + 1)
+    ridge = np.sqrt(2 * l2 * np.ones(d))[:, None] * np.eye(d, d + 1)
     stacked = np.r_[design / np.sqrt(n), ridge]
     scale = np.linalg.norm(stacked, axis=0)
     scale[scale == 0] = 1
     _, sizes, axes = np.linalg.svd(stacked / scale, full_matrices=False)
-    errors = rounding * np.append(np.sqrt(np.mean(X**2, 0)), 0) / scale
-    keep = sizes > 1e-14 + np.linalg.norm(axes * errors, axis=1) * (not l2)
+    errors = np.finfo(float).eps * np.append(np.sqrt(np.mean(X**2, 0)), 0) / scale
+    keep = sizes > 1e-14 + np.linalg.norm(axes * errors, axis=1) * (not np.all(l2))
     basis = (axes[keep] / sizes[keep, None] / scale).T
     Z, R, r = design @ basis, ridge @ basis, keep.sum()
 

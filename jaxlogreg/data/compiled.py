@@ -12,6 +12,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from scipy.sparse import csr_array
 
 from jaxlogreg import cuda
 from jaxlogreg.data.parcel import Parcel
@@ -22,6 +23,7 @@ from jaxlogreg.maths.sums import Block
 HOST = "cpu"  # the platform of the devices that are no accelerator
 _SMALL_MATRIX = 2**19  # entries
 _ON_HOST = np.ndarray, np.generic
+_AT_ONCE = np.ndarray, csr_array, jax.core.Tracer  # a traced call is part of its caller's program
 
 
 class _Compiling(threading.local):
@@ -67,7 +69,7 @@ def run(jitted: Any, *args: Any, **static: Any) -> Any:
 
 def compute(function: Callable[..., Any], /, *args: Any, **static: Any) -> Any:
     """`function` where its first argument lies: by NumPy, or compiled for that array's device."""
-    if isinstance(args[0], np.ndarray):
+    if isinstance(args[0], _AT_ONCE):
         return function(*args, **static)
     return run(_jitted(function, False, *static), Parcel.of(args, _ON_HOST), **static)
 
@@ -79,7 +81,7 @@ def start(function: Callable[..., Any], /, *args: Any, **static: Any) -> Any:
 
 def ask(function: Callable[..., Any], /, *args: Any, **static: Any) -> Any:
     """`compute`, with the results on the host."""
-    if isinstance(args[0], np.ndarray):
+    if isinstance(args[0], _AT_ONCE):
         return function(*args, **static)
     return fetch(start(function, *args, **static))
 

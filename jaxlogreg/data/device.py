@@ -50,11 +50,11 @@ class DeviceRows(ResidentRows):
 
     def sum(self, function: BlockFunction, *args: Any, cost: Cost) -> tuple[Array, ...]:
         totals = self.start(sum_blocks, function, args, cost)
-        return totals if cost.stays else tuple(map(np.array, fetch(totals)))
+        return totals if cost.keep_on_device else tuple(map(np.array, fetch(totals)))
 
     def map(self, function: BlockFunction, *args: Any, cost: Cost) -> Array:
         values = self.start(map_blocks, function, args, cost)
-        return values if cost.stays else fetch(values)
+        return values if cost.keep_on_device else fetch(values)
 
     def start(self, loop: Any, function: BlockFunction, args: tuple[Any, ...], cost: Cost) -> Any:
         """Set a pass going, without waiting for it."""
@@ -64,7 +64,7 @@ class DeviceRows(ResidentRows):
             data = data._replace(X=data.X.holding(self._most_entries(size)))
         elif self.accelerated and cost.kernel and (started := cost.kernel(data, *args)):
             return started
-        return (compute if cost.stays else start)(
+        return (compute if cost.keep_on_device else start)(
             _pass, data, args, loop=loop, function=function, size=size
         )
 

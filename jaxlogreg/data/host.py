@@ -14,8 +14,9 @@ from jaxlogreg.data import threads
 from jaxlogreg.data.meter import Meter
 from jaxlogreg.data.resident import ResidentRows
 from jaxlogreg.data.rows import BlockFunction, Cost
+from jaxlogreg.data.sampling import join
 from jaxlogreg.data.shuffling import shuffled_buffers, shuffled_whole, to_device
-from jaxlogreg.maths.arrays import Array, csr_view
+from jaxlogreg.maths.arrays import Array, csr_view, take_columns
 from jaxlogreg.maths.sums import Block
 
 # A block must stay in cache between the two products of a pass. Smaller blocks than this lose more
@@ -67,6 +68,19 @@ class HostRows(ResidentRows):
     def shuffled(self, batch_size: int, rng: np.random.Generator) -> Iterator[tuple[Block, Array]]:
         self.meter.passes += 1
         return shuffled_buffers(self.block, batch_size, rng)
+
+    def with_columns(self, columns: Array) -> "HostRows | None":
+        if not self.sparse and self.n * len(columns) * self.dtype.itemsize > self.spare_bytes:
+            return None
+        parts = threads.in_ranges(
+            lambda blocks: [block._replace(X=take_columns(block.X, columns)) for block in blocks],
+            self.blocks(Cost(), threads.workers()),
+        )
+        X = join([Block(block.X, np.zeros(0)) for part in parts for block in part]).X
+        rows = host_rows(self.block._replace(X=X), self.classes, self.meter)
+        rows.class_totals = self.class_totals
+        self.meter.passes += 1
+        return rows
 
     def blocks(self, cost: Cost, workers: int) -> list[Block]:
         """Views of the blocks in which so many threads would read the rows."""

@@ -67,7 +67,7 @@ class JointRows(Rows):
         return self.order("_checksum")
 
     def sum(self, function: BlockFunction, *args: Any, cost: Cost) -> tuple[Array, ...]:
-        return self.order("_sum", function, args, cost._replace(stays=False))
+        return self.order("_sum", function, args, cost._replace(keep_on_device=False))
 
     def pilot(self, size: int, rng: np.random.Generator) -> Sample:
         return sent(self.order("_pilot", size, rng.integers(2**63)), self.device)

@@ -10,7 +10,7 @@ class Meter:
     """Counts passes, and runs a clock that stops for compiling and monitoring."""
 
     def __init__(self) -> None:
-        self.passes = 0
+        self.passes, self.used_kernel = 0, False
         self._started = clock()
 
     @property

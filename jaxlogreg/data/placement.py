@@ -14,7 +14,10 @@ from jaxlogreg.data.compiled import accelerators, fetch, free_bytes, on_accelera
 from jaxlogreg.data.device import DeviceRows
 from jaxlogreg.data.host import host_rows
 from jaxlogreg.data.resident import ResidentRows
+from jaxlogreg.data.rows import Rows
+from jaxlogreg.data.sampling import Sample
 from jaxlogreg.data.split import SplitRows, visitor_bytes
+from jaxlogreg.data.traced import TracedRows
 from jaxlogreg.maths.arrays import Array
 from jaxlogreg.maths.sparse import Csr
 from jaxlogreg.maths.sums import Block
@@ -56,6 +59,14 @@ def where_it_lies(block: Block, classes: int) -> ResidentRows:
     if isinstance(block.X, jax.Array) and len(block.X.devices()) > 1:
         return _sharded(block, classes)
     return (DeviceRows if isinstance(block.X, jax.Array | Csr) else host_rows)(block, classes)
+
+
+def rows_of_sample(rows: Rows, sample: Sample) -> Rows:
+    """A sample's rows, weighted to stand for all. Reading them is a pass only if they are all."""
+    if sample.chance is None and rows.in_place:
+        return rows.host_view()
+    block, classes = sample.reweighted(rows.class_totals.sum()), len(rows.class_totals)
+    return rows.on(block) if isinstance(rows, TracedRows) else where_it_lies(block, classes)
 
 
 def device_for(X: Array, devices: Any) -> Any:

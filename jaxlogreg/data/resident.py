@@ -11,7 +11,7 @@ from scipy.sparse import csr_array
 
 from jaxlogreg.data.compiled import ask, compute, fetch, fetch_rows
 from jaxlogreg.data.meter import Meter
-from jaxlogreg.data.rows import BlockFunction, Cost, NotFiniteError, Rows
+from jaxlogreg.data.rows import LARGEST, BlockFunction, Cost, NotFiniteError, Rows
 from jaxlogreg.data.sampling import PrioritySampler, Sample, spread_evenly
 from jaxlogreg.maths.arrays import Array, entrywise, namespace, own_class, project
 from jaxlogreg.maths.sparse import Csr
@@ -30,7 +30,7 @@ class ResidentRows(Rows):
         self.sparse = isinstance(block.X, csr_array | Csr)
         self.entries_per_row = block.X.nnz / max(self.n, 1) if self.sparse else self.width
         self.in_memory = isinstance(block.X, csr_array | np.ndarray)
-        self.classes = classes
+        self.classes, self.in_place = classes, True
 
     @cached_property
     def class_totals(self) -> Array:
@@ -64,7 +64,7 @@ class ResidentRows(Rows):
         *args: Any,
         cost: Cost,
     ) -> Sample:
-        return self._by_priority(self.map(score, *args, cost=cost._replace(stays=True)), sizes, rng)
+        return self._by_priority(self.map(score, *args, cost=cost._replace(keep_on_device=True)), sizes, rng)
 
     def reweighted(self, weight: Array) -> Self:
         """The same X, wherever it lies, and the same meter, with other weights."""
@@ -78,7 +78,7 @@ class ResidentRows(Rows):
         if len(rows):
             row = self.take(rows[:1]).X
             values = (row.toarray() if self.sparse else row)[0].astype(np.float64)
-            column = int(np.flatnonzero(~np.isfinite(values))[0])
+            column = int(np.flatnonzero(~(abs(values) <= LARGEST))[0])
             raise NotFiniteError(int(rows[0]), column, values[column])
 
     def on_host(self) -> Block:
@@ -137,5 +137,14 @@ def _by_class(y: Array, weight: Array, score: Array) -> Array:
 
 
 def _all_finite(block: Block, ones: Array) -> Array:
+    """A row without weight may hold anything finite."""
     xp = namespace(ones)
-    return project(entrywise(lambda x: (~xp.isfinite(x)).astype(ones.dtype), block.X), ones) == 0
+
+    def none(test: Any) -> Array:
+        return project(entrywise(lambda x: test(x).astype(ones.dtype), block.X), ones) == 0
+
+    finite = none(lambda x: ~xp.isfinite(x))
+    if block.X.dtype != np.float64:
+        return finite
+    weightless = block.weight is not None and block.weight.reshape(len(finite), -1).sum(1) == 0
+    return finite & (none(lambda x: abs(x) > LARGEST) | weightless)

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxlogreg import cuda
+from jaxlogreg.data.compiled import free_bytes
 from jaxlogreg.data.meter import Meter
 from jaxlogreg.data.sampling import Sample
 from jaxlogreg.maths.arrays import Array
@@ -13,25 +15,29 @@ from jaxlogreg.maths.sums import Block
 
 BlockFunction = Callable[..., Any]
 
+LARGEST = 1e140  # squares of entries, and of their inverses, must stay well within float64
+_SPARE_BYTES, _DEVICE_BYTES = 2**28, 2**33
+
 
 class Cost(NamedTuple):
     """What a block function needs, so that blocks can be sized for it."""
 
     values_per_row: int = 1  # logits, or the like, held for each row
     least_rows: int = 1  # fewer, and adding up the blocks' results outweighs making them
-    stays: bool = False  # whether the caller can take the result on the device that made it
+    keep_on_device: bool = False  # whether the caller can take the result on the device that made it
     in_place: bool = False  # whether a GPU reads dense rows as `InPlace`, with no copy of a block
     # Given all of an accelerator's dense rows, it starts the same sums, or declines with None.
     kernel: BlockFunction | None = None
 
 
 class NotFiniteError(ValueError):
-    """X holds a NaN or an infinity."""
+    """X holds a NaN, an infinity, or a value too large to square."""
 
     def __init__(self, row: int, column: Any, value: float) -> None:
+        remedy = f"rescale it to lie within {LARGEST:.0e}" if np.isfinite(value) else "fill in the values"
         super().__init__(
             f"X holds {value} in row {row}, column {column!r} (rows count from 0). "
-            "Drop such rows, or fill in the values."
+            f"Drop such rows, or {remedy}."
         )
         self.row, self.column, self.value = row, column, value
 
@@ -51,6 +57,8 @@ class Rows(ABC):
     class_totals: Array  # the summed weight of each class
     meter: Meter
     device: Any = None  # the JAX device on which passes run, or the first of them
+    in_place = False  # whether a sample of all rows is these very rows, and no copy
+    _checked = False
     accelerated = False  # whether that is an accelerator, and holds the rows
 
     @abstractmethod
@@ -85,6 +93,28 @@ class Rows(ABC):
     @abstractmethod
     def require_finite(self) -> None:
         """Raise `NotFiniteError` for the first such entry. It costs a pass."""
+
+    def require_finite_once(self) -> None:
+        if not self._checked:
+            self.require_finite()
+            self._checked = True
+
+    @property
+    def spare_bytes(self) -> float:
+        """What a solver may use beside X."""
+        if self.accelerated:
+            return min(_DEVICE_BYTES, free_bytes(self.device) / 5)
+        stored = self.n * self.entries_per_row * (self.dtype.itemsize + 4 * self.sparse)
+        return _SPARE_BYTES + self.in_memory * stored / 3
+
+    @property
+    def gains_by_float32(self) -> bool:
+        """Whether products of float64 rows are made much sooner in float32."""
+        return cuda.has_slow_float64(self.device) if self.accelerated else not self.sparse
+
+    def with_columns(self, columns: Array) -> "Rows | None":
+        """A copy of some columns, on the same meter, if there is room for one."""
+        return None
 
     def host_view(self) -> "Rows":
         """The same rows, where occasional work on them is cheapest."""

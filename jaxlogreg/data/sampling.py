@@ -1,7 +1,7 @@
 """Samples of rows, reweighted so that their sums estimate the sums over all rows."""
 
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -24,12 +24,21 @@ class Sample(NamedTuple):
     chance: Array  # None if these are all the rows
     scores: Array = None
 
-    def reweighted(self) -> Block:
-        """The rows, each standing for 1 / chance rows like it."""
-        if self.chance is None:
-            return self.block
-        weight = 1 / self.chance if self.block.weight is None else self.block.weight / self.chance
-        return self.block._replace(weight=None if np.ptp(weight) == 0 else weight / weight.mean())
+    def reweighted(self, total_weight: Any = None) -> Block:
+        """The rows, each standing for 1 / chance rows like it.
+
+        Given the weight of all rows, the block has each row's own share of its new weight.
+        """
+        block, chance = self.block, self.chance
+        if chance is None:
+            return block
+        xp = namespace(block.y)
+        chance = xp.broadcast_to(chance, len(block.y))
+        weight = 1 / chance if block.weight is None else block.weight / chance
+        if total_weight is not None:
+            block = block._replace(chance=chance * (weight.sum() / total_weight))
+        even = block.weight is None and (xp is jnp or np.ptp(weight) == 0)
+        return block._replace(weight=None if even else weight / weight.mean())
 
     def with_padding(self) -> "Sample":
         """For a block that goes on beyond the rows drawn: the others get no weight."""

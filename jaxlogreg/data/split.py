@@ -111,7 +111,7 @@ class SplitRows(ResidentRows):
 
     def _pass(self, loop: Any, function: BlockFunction, args: Any, cost: Cost) -> Iterator[Any]:
         self.meter.passes += 1
-        args, cost = fetch(args), cost._replace(stays=False)
+        args, cost = fetch(args), cost._replace(keep_on_device=False)
         started = [part.start(loop, function, args, cost) for part in self._parts]
         visits = [fetch(part.start(loop, function, args, cost)) for part in self._visitors()]
         return iter([*map(fetch, started), *visits])

@@ -60,7 +60,7 @@ class StreamRows(Rows):
         self._keys, self._factors, self._keeps_order = keys, factors, True
 
     def sum(self, function: BlockFunction, *args: Any, cost: Cost) -> tuple[Array, ...]:
-        cost = cost._replace(stays=False)
+        cost = cost._replace(keep_on_device=False)
         with closing(self._pass(lambda rows: rows.sum(function, *args, cost=cost), cost)) as sums:
             return tuple(add_up(sums))
 

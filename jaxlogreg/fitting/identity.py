@@ -38,6 +38,8 @@ def _describe(value: Any) -> str:
         return f"a schedule with {_digest(_some_rates(value))}"
     if isinstance(value, Mapping):
         return _digest(sorted((str(label), float(weight)) for label, weight in value.items()))
+    if isinstance(value, np.ndarray):
+        return _digest(value.tobytes())
     if isinstance(value, tuple):
         return _digest([np.asarray(part, np.float64).tobytes() for part in value])
     return str(value)

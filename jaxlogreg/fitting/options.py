@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from jaxlogreg.fitting.identity import options_identity
+from jaxlogreg.fitting.penalties import read_penalty
 from jaxlogreg.inputs.checks import require_flag, require_integer, require_number
 from jaxlogreg.inputs.tracers import require_concrete, require_concrete_closure
 from jaxlogreg.solvers.choice import settings_for
@@ -31,18 +32,20 @@ class Options:
     init: Any = None
     callback: Callable[[Iterate], object] | None = None
     kernel: bool = True
+    penalty_factor: Any = None  # of a path
+    column_scales: Any = None  # for `standardize`, if a path has them already
 
     def __post_init__(self) -> None:
         require_concrete("init", getattr(self.init, "params", self.init))
         require_concrete_closure("solver", self.solver)
         require_concrete_closure("learning_rate", self.learning_rate)
-        self.l2, self.l1 = (
-            self.l2 if self.l2 is None else require_number("l2", self.l2),
-            require_number("l1", self.l1),
-        )
+        self.l1 = read_penalty("l1", self.l1)
+        for name in ("l2", "penalty_factor"):
+            if getattr(self, name) is not None:
+                setattr(self, name, read_penalty(name, getattr(self, name)))
         if not (self.learning_rate is None or callable(self.learning_rate)):
             self.learning_rate = require_number("learning_rate", self.learning_rate, positive=True)
-        for name in ("fit_intercept", "precondition", "kernel"):
+        for name in ("fit_intercept", "precondition", "kernel", "standardize"):
             setattr(self, name, require_flag(name, getattr(self, name)))
         if not (self.callback is None or callable(self.callback)):
             raise ValueError(f"callback must be a function of one iterate, not {self.callback!r}.")
@@ -68,5 +71,8 @@ class Options:
         )
 
     def identity(self, *, without: tuple[str, ...] = ()) -> dict[str, str]:
-        left_out = ("callback", "kernel", *without)
-        return options_identity(**{k: v for k, v in vars(self).items() if k not in left_out})
+        """Options that a checkpoint of release 0.3 lacks are left out at their defaults."""
+        left_out = ("callback", "kernel", "penalty_factor", "column_scales", *without)
+        given = vars(self) | {"l2": 0.0 if self.l2 is None else self.l2}
+        left_out += ("standardize",) * (not self.standardize)
+        return options_identity(**{k: v for k, v in given.items() if k not in left_out})

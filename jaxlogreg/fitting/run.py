@@ -1,6 +1,7 @@
 """From checked rows and options to a `Model`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -13,29 +14,31 @@ from jaxlogreg.fitting.checkpoint import CheckpointFile
 from jaxlogreg.fitting.identity import data_identity
 from jaxlogreg.fitting.model import Model
 from jaxlogreg.fitting.options import Options
+from jaxlogreg.fitting.penalties import column_scales, per_column
 from jaxlogreg.fitting.warm_start import starting_params
 from jaxlogreg.fitting.warnings import warning_for
 from jaxlogreg.inputs.features import naming
 from jaxlogreg.inputs.problem import Problem
-from jaxlogreg.objective.columns import Columns
-from jaxlogreg.objective.objective import Objective
-from jaxlogreg.objective.setup import curvature_for
-from jaxlogreg.solvers.choice import method_for
-from jaxlogreg.solvers.driver import Driver, Iterate, Outcome
+from jaxlogreg.maths.arrays import Array
+from jaxlogreg.solvers.choice import run
+from jaxlogreg.solvers.driver import Iterate, Outcome
+from jaxlogreg.solvers.method import Task
 from jaxlogreg.solvers.progress import progress_bar
 from jaxlogreg.warnings import FitWarning
+
+
+@contextmanager
+def solving(problem: Problem) -> Iterator[None]:
+    """Overflow is expected of a trial step, and is dealt with where its result is used."""
+    rows = problem.rows
+    with own_threads(rows.n * rows.width), naming(problem.names), np.errstate(all="ignore"):
+        yield
 
 
 def run_solver(
     problem: Problem, options: Options, file: CheckpointFile | None, terminated: Callable[[], bool]
 ) -> tuple[Model, FitWarning | None]:
-    rows, callback, init = problem.rows, options.callback, options.init
-    settings, rng = options.settings(rows.n), np.random.default_rng(options.seed)
-    terms: dict[str, Any] = {
-        "l2": options.l2 or 0.0,
-        "l1": options.l1,
-        "fit_intercept": options.fit_intercept,
-    }
+    rows, callback = problem.rows, options.callback
 
     def watch(iterate: Iterate) -> bool:
         if show:
@@ -43,57 +46,73 @@ def run_solver(
         stop = (callback is not None and bool(callback(iterate))) or terminated()
         return bool(processes.meet("stop", stop).any()) if isinstance(rows, JointRows) else stop
 
-    def run(watch: Callable[[Iterate], bool] | None) -> tuple[Outcome, Columns]:
+    def solve(watch: Callable[[Iterate], bool] | None) -> tuple[Outcome, Array]:
         if file:  # where a fit stops does not change its course
             file.claim(data_identity(problem) | options.identity(without=("tol", "max_iter")))
-        centred = options.precondition or options.solver == "auto"
-        curvature = curvature_for(rows, rng=rng, kernel=options.kernel, centred=centred, **terms)
-        theta = (
-            None
-            if init is None
-            else curvature.objective.from_params(starting_params(init, problem))
-        )
-        method = method_for(options.solver, curvature, settings, rng)
-        outcome = Driver(method, curvature, settings, file).run(theta, watch)
-        return outcome, curvature.objective.columns._replace(rows=None)
+        task, scales = task_for(problem, options)
+        return run(task, file, watch, must_watch=callback is not None), scales
 
-    # Overflow is expected of a trial step, and is dealt with where its result is used.
-    with (
-        own_threads(rows.n * rows.width),
-        naming(problem.names),
-        np.errstate(all="ignore"),
-        progress_bar(settings) as show,
-    ):
+    with solving(problem), progress_bar(options.settings(rows.n)) as show:
         if isinstance(rows, JointRows):
-            outcome, columns = rows.lead(lambda: run(partial(rows.order, "watch")), watch=watch)
+            outcome, scales = rows.lead(lambda: solve(partial(rows.order, "watch")), watch=watch)
         else:
-            outcome, columns = run(watch if show or callback else None)
-
-    model = model_of(problem, Objective(rows, columns, **terms), outcome)
-    warning = warning_for(model, outcome, settings, first_order=options.solver != "auto")
-    return model, warning if settings.tol else None
+            outcome, scales = solve(watch if show or callback else None)
+    return answer(problem, options, outcome, scales)
 
 
-def model_of(problem: Problem, objective: Objective, outcome: Outcome) -> Model:
+def task_for(problem: Problem, options: Options) -> tuple[Task, Array]:
+    """What the solver is to do; and the columns' standard deviations, if they are wanted."""
+    rows, init = problem.rows, options.init
+    scales = options.column_scales
+    if options.standardize and scales is None:
+        scales = column_scales(rows)
+    l2, l1 = per_column(options.l2, options.l1, options.penalty_factor, scales, rows.width)
+    task = Task(
+        rows=rows,
+        l2=l2,
+        l1=l1,
+        fit_intercept=options.fit_intercept,
+        solver=options.solver,
+        settings=options.settings(rows.n),
+        seed=options.seed,
+        init=None if init is None else starting_params(init, problem),
+        kernel=options.kernel,
+        may_ridge=options.l2 is None and not np.any(options.l1),
+    )
+    return task, scales
+
+
+def answer(
+    problem: Problem, options: Options, outcome: Outcome, scales: Array
+) -> tuple[Model, FitWarning | None]:
     """The end of a solver's run, in the user's terms."""
-    columns = outcome.separation.columns if outcome.separation else []
-    return Model(
+
+    def named(columns: Any) -> tuple[Any, ...]:
+        return tuple(problem.names[j] if problem.names else j for j in columns)
+
+    model = Model(
         coef=outcome.last.params.coef,
-        intercept=outcome.last.params.intercept[()],
+        intercept=np.asarray(outcome.last.params.intercept)[()],
         classes=problem.classes,
         status=outcome.status,
         gap=outcome.last.gap,
         iterations=outcome.last.iteration,
-        passes=problem.rows.meter.passes,
+        passes=int(outcome.history.passes[-1]),
         history=outcome.history,
         feature_names=problem.names,
-        separating_columns=tuple(problem.names[j] if problem.names else j for j in columns),
-        l2=objective.l2,
-        l1=objective.l1,
-        fit_intercept=objective.fit_intercept,
+        separating_columns=named(outcome.separation.columns if outcome.separation else ()),
+        l2=0.0 if options.l2 is None else options.l2,
+        l1=options.l1,
+        ridge=0.0 if outcome.ridge is None else outcome.ridge,
+        penalty_factor=options.penalty_factor,
+        column_scales=scales,
+        fit_intercept=options.fit_intercept,
         has_offset=problem.has_offset,
         has_weights=problem.has_weights,
         class_totals=problem.rows.class_totals * problem.weight_unit,
         class_weights=problem.class_weights,
         used_kernel=outcome.used_kernel,
     )
+    settings, first_order = options.settings(problem.rows.n), options.solver != "auto"
+    warning = warning_for(model, outcome, settings, named(outcome.dependent), first_order=first_order)
+    return model, warning if settings.tol else None

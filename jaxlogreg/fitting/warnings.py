@@ -1,5 +1,10 @@
 """What a fit says when it did not reach the optimum: the cause, and the remedy."""
 
+from math import inf
+from typing import Any
+
+import numpy as np
+
 from jaxlogreg.fitting.model import Model
 from jaxlogreg.quoting import listed
 from jaxlogreg.solvers.driver import Outcome
@@ -8,26 +13,19 @@ from jaxlogreg.warnings import ConvergenceWarning, FitWarning, SeparationWarning
 
 
 def warning_for(
-    model: Model, outcome: Outcome, settings: Settings, *, first_order: bool
+    model: Model, outcome: Outcome, settings: Settings, dependent: Any, *, first_order: bool
 ) -> FitWarning | None:
     if outcome.separation:
-        columns = (
-            f"column{'s' * (len(model.separating_columns) != 1)} {listed(model.separating_columns)}"
-        )
-        cause = (
-            f"The classes are completely separated (by {columns})"
-            if outcome.separation.complete
-            else f"Some rows are separated from another class perfectly (by {columns})"
-        )
-        short = not (outcome.separation.complete or model.gap <= settings.tol)
-        return SeparationWarning(
-            f"{cause}, so the likelihood has no maximum, and the size of these coefficients means "
-            "nothing. Add a penalty, such as l2=1e-4, or drop or merge the columns."
-            + short
-            * f" The fit also ended short of tol, at an estimated gap of {model.gap:.0e}."
+        return SeparationWarning(_separated(model, outcome.separation.complete, settings.tol))
+    if dependent and model.status == "converged":
+        return FitWarning(
+            f"Other columns repeat {_columns(dependent)} to within the rounding of float32, so "
+            "those coefficients fit rounding errors. Drop or centre columns, or add a penalty."
         )
     last = outcome.last
-    where = f"an estimated gap of {last.gap:.1e}, above tol={settings.tol:g}"
+    where = f"a gap of at most {last.gap:.1e}, above tol={settings.tol:g}"
+    if not settings.tol < last.gap < inf:
+        where = f"no proof of a gap within tol={settings.tol:g}"
     switch = ', or use solver="auto"' if first_order else ""
     messages = {
         "max_iter": f"The fit stopped at max_iter={settings.max_iter} with {where}. "
@@ -39,3 +37,25 @@ def warning_for(
         f"Lower the learning rate{switch}.",
     }
     return ConvergenceWarning(messages[model.status]) if model.status in messages else None
+
+
+def _separated(model: Model, complete: bool, tol: float) -> str:
+    columns = _columns(model.separating_columns)
+    cause = (
+        f"The classes are completely separated (by {columns})"
+        if complete
+        else f"Some rows are separated from another class perfectly (by {columns})"
+    )
+    remedy = "Add a penalty, such as l2=1e-4" + ", or drop or merge those columns" * (not complete)
+    if not np.any(model.ridge):
+        effect = "the size of these coefficients means nothing"
+    else:
+        effect = "the model is the optimum under a weak ridge, model.ridge"
+        remedy = f"To choose for yourself: {remedy[0].lower()}{remedy[1:]}"
+    short = not (model.gap <= tol or (complete and not np.any(model.ridge)))
+    ending = " The fit is also not proved to be within tol." * short
+    return f"{cause}, so the likelihood has no maximum, and {effect}. {remedy}.{ending}"
+
+
+def _columns(names: Any) -> str:
+    return f"column{'s' * (len(names) != 1)} {listed(names)}"

@@ -87,6 +87,12 @@ def entrywise(function: Callable[..., Array], X: Array, *per_column: Array) -> A
     return function(X, *(each[None] for each in per_column))
 
 
+def take_columns(X: Array, columns: Array) -> Array:
+    if isinstance(X, Entries):
+        return X.take_columns(columns)
+    return X[:, columns]
+
+
 def own_class(values: Array, y: Array) -> Array:
     """Each row's value at its own class: (..., K, n) gives (..., n). NaN where y is."""
     if namespace(values) is np:

@@ -53,24 +53,10 @@ def loss_and_residual(logits: Array, y: Array, log1p: Any = None) -> tuple[Array
     return loss, residual
 
 
-def curvature(logits: Array, y: Array, trace: Array = None) -> Array:
-    """p (1 - p); given a `trace`, with the floors of `least_probability`."""
-    nearer, odds, _ = _nearer_class(logits)
-    exact = odds / (1 + odds) ** 2
-    if trace is None:
-        return exact
-    return namespace(logits).maximum(exact, least_probability(abs(logits), abs(nearer - y), trace))
-
-
-def least_probability(behind: Array, own: Array, trace: Array) -> Array:
-    """What solvers take as the least probability of a class whose logit is so far behind the best.
-
-    A row far on the wrong side has a slope but no curvature, and would ask for an endless step; so
-    its `own` class keeps enough to bound the step by a hundred times its logit, which concerns only
-    rows with a loss above 6. Other classes keep a `trace`, so that no direction fades away.
-    """
-    nearness = 1 / (1 + behind)
-    return nearness * (0.01 * own + trace * nearness)
+def curvature(logits: Array, y: Array = None) -> Array:
+    """p (1 - p)."""
+    odds = _nearer_class(logits)[1]
+    return odds / (1 + odds) ** 2
 
 
 def variances(curvature: Array) -> Array:

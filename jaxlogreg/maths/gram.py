@@ -4,12 +4,12 @@ Weights are never negative. A `rough` matrix may be made in float32, or on a GPU
 then differ from X's in the last digits, which is good enough to steer by.
 """
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from scipy.sparse import csr_array
 
 from jaxlogreg.maths.arrays import Array, back_project, csr_view, namespace
+from jaxlogreg.maths.backend import matmul
 from jaxlogreg.maths.sparse import Entries
 
 # BLAS makes a Gram matrix faster than SciPy from a small block in which 1 entry in so many is set.
@@ -21,7 +21,8 @@ def gram(X: Array, weight: Array, rough: bool = False) -> Array:
     """sum_i weight_i (x_i, 1) (x_i, 1)^T."""
     xp, X = namespace(weight), _dense_if_crowded(X)
     if xp is jnp and rough:
-        return _in_tf32(X, weight)
+        ones = jnp.ones((len(X), 1), X.dtype)
+        return _in_tf32(jnp.concatenate([X, ones], 1) * jnp.sqrt(weight)[:, None])
     if xp is jnp:
         inner, edge = back_project((X * weight[:, None]).T, X), back_project(weight, X)
     elif isinstance(X, csr_array):
@@ -40,20 +41,21 @@ def pair_grams(X: Array, p: Array, weight: Array, rough: bool = False) -> Array:
     """`gram` with the weights weight_i p_ji p_ki at [j, k], and zero where j = k."""
     xp, classes, side = namespace(p), len(p), X.shape[1] + 1
     apart = ~np.eye(classes, dtype=bool)[:, :, None, None]
-    if isinstance(X := _dense_if_crowded(X), np.ndarray) and side <= _NARROW:
-        columns = np.ones((side, len(X)), np.float32 if rough else p.dtype)
-        columns[:-1] = X.T
-        factors = (p * np.sqrt(weight)).astype(columns.dtype)
-        scaled = (factors[:, None] * columns).reshape(classes * side, len(X))
-        found = (scaled @ scaled.T).reshape(classes, side, classes, side).transpose(0, 2, 1, 3)
-        return np.where(apart, found, 0)
+    X = _dense_if_crowded(X)
+    if xp is jnp or (isinstance(X, np.ndarray) and side <= _NARROW):
+        dtype = np.float32 if rough else p.dtype
+        columns = xp.concatenate([X.T, xp.ones((1, len(X)), dtype)], dtype=dtype)
+        factors = (p * xp.sqrt(weight)[None]).astype(dtype)
+        scaled = (factors[:, None] * columns[None]).reshape(classes * side, len(X))
+        found = _in_tf32(scaled.T) if rough and xp is jnp else matmul(scaled, scaled.T)
+        return xp.where(apart, found.reshape((classes, side) * 2).transpose(0, 2, 1, 3), 0)
 
     def of_pair(pair: Array) -> Array:
         return gram(X, weight * p[pair[0]] * p[pair[1]], rough)
 
     pairs, place = np.argwhere(np.tri(classes, k=-1)), np.zeros((classes, classes), int)
     place[*pairs.T] = np.arange(len(pairs))
-    found = np.stack([*map(of_pair, pairs)]) if xp is np else jax.lax.map(of_pair, pairs)
+    found = np.stack([*map(of_pair, pairs)])
     return xp.where(apart, found[place + place.T], 0)
 
 
@@ -64,15 +66,14 @@ def _dense_if_crowded(X: Array) -> Array:
     return X.toarray() if crowded else X
 
 
-def _in_tf32(X: Array, weight: Array) -> Array:
-    """Both factors are the same rounded numbers, so the error is of the second order.
+def _in_tf32(scaled: Array) -> Array:
+    """scaled^T scaled. Both factors are the same rounded numbers, so the error is of the second order.
 
     Tensor cores round sums down, so those are kept short.
     """
-    (n, width), size = X.shape, max(1024, 8 << X.shape[1].bit_length())
-    size = min(size, n)
-    scaled = jnp.concatenate([X, jnp.ones((n, 1), X.dtype)], 1) * jnp.sqrt(weight)[:, None]
-    scaled = jnp.pad(scaled.astype(np.float32), ((0, -n % size), (0, -(width + 1) % 8)))
+    n, side = scaled.shape
+    size = min(max(1024, 8 << side.bit_length()), n)
+    scaled = jnp.pad(scaled.astype(np.float32), ((0, -n % size), (0, -side % 8)))
     scaled = scaled.reshape(-1, size, scaled.shape[1])
     parts = jnp.einsum("bij,bik->bjk", scaled, scaled, precision="tensorfloat32")
-    return parts.sum(0)[: width + 1, : width + 1]
+    return parts.sum(0)[:side, :side]

@@ -46,13 +46,18 @@ class Entries:
         sums = sums.at[..., self.rows % queues, self.columns].add(terms.astype(float))
         return sums.sum(-2).astype(terms.dtype)
 
+    def take_columns(self, columns: Any) -> Self:
+        """The other entries become padding."""
+        table = jnp.full(self.shape[1] + 1, len(columns)).at[columns].set(jnp.arange(len(columns)))
+        places = table[self.columns]
+        values = jnp.where(places < len(columns), self.values, jnp.zeros((), self.dtype))
+        return replace(self, values=values, columns=places, shape=(self.shape[0], len(columns)))
+
     def toarray(self, columns: Any = None) -> Any:
         """As a dense matrix, of all columns or of some."""
-        (n, width), places = self.shape, self.columns
         if columns is not None:
-            table = jnp.full(width, width).at[columns].set(jnp.arange(len(columns)))
-            width, places = len(columns), table[places]
-        return jnp.zeros((n, width), self.dtype).at[self.rows, places].add(self.values)
+            return self.take_columns(columns).toarray()
+        return jnp.zeros(self.shape, self.dtype).at[self.rows, self.columns].add(self.values)
 
     def tocsr(self) -> "Csr":
         starts = jnp.searchsorted(self.rows, jnp.arange(self.shape[0] + 1, dtype=self.rows.dtype))

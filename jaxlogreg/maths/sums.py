@@ -32,6 +32,7 @@ class Block(NamedTuple):
     y: Array = None
     weight: Array = None
     offset: Array = None
+    chance: Array = None  # in a sample: the share of its weight that is a row's own
 
     def select(self, rows: Array) -> "Block":
         """The rows at a slice or at an array of indices."""
@@ -92,9 +93,9 @@ def residuals(params: Params, block: Block) -> Array:
     return family(params).loss_and_residual(logits(params, block), block.y)[1]
 
 
-def curvature(params: Params, block: Block, trace: Array = None) -> Array:
+def curvature(params: Params, block: Block) -> Array:
     """Each row's second derivative, in the form that its family's other functions take."""
-    return family(params).curvature(logits(params, block), block.y, trace)
+    return family(params).curvature(logits(params, block), block.y)
 
 
 def hessian_product(block: Block, params: Params, v: Params) -> Params:
@@ -104,7 +105,7 @@ def hessian_product(block: Block, params: Params, v: Params) -> Params:
     )
 
 
-def hessian(block: Block, params: Params, trace: Array = None, rough: bool = False) -> tuple[Array]:
+def hessian(block: Block, params: Params) -> tuple[Array]:
     """The summed loss's Hessian; the intercept comes last, in each class."""
-    weight = weighted(namespace(params.coef).ones_like(block.y), block)
-    return (family(params).hessian(curvature(params, block, trace), weight, block.X, rough),)
+    weight = weighted(namespace(params.coef).ones(len(block.y), params.coef.dtype), block)
+    return (family(params).hessian(curvature(params, block), weight, block.X),)

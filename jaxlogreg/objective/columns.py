@@ -2,22 +2,18 @@
 
 from typing import NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 from scipy.sparse import issparse
 
 from jaxlogreg.data.placement import where_it_lies
-from jaxlogreg.data.rows import arithmetic_for
+from jaxlogreg.data.rows import LARGEST, Rows, arithmetic_for
 from jaxlogreg.maths.arrays import Array, convert, entrywise
 from jaxlogreg.maths.sums import Block
 
 ROWS = 512  # enough to tell a column's order of magnitude
-_ENTRIES = 2**16  # fewer rows are taken if they are so wide
-_PAIRED = 128  # rows; their products tell the trace of C^2 to within some percent
-_EVEN = 4  # times the chance that two entries share a column, were all columns equally common
-_FULL = 0.25  # of the entries; with more, sparse columns overlap too much for that to tell
-_INDEPENDENT = 1.3  # times the width; a diagonal then steers as well as a Hessian would
+_ENTRIES = 2**16  # fewer rows are taken if they are so wide, down to a quarter
 _CANCELLED = 1e-5  # of the mean; a smaller spread is lost in the difference of two squares
-_LARGEST = 1e140  # squares of values, and of their inverses, must stay well within float64
 
 
 class Columns(NamedTuple):
@@ -39,30 +35,28 @@ class Columns(NamedTuple):
         roots = weight @ entrywise(lambda x: np.sqrt(np.sqrt(np.abs(x))), X)
         return np.divide(roots, present, out=np.ones_like(roots), where=present > 0) ** 4
 
-    def look_independent(self) -> bool:
-        """Whether the correlation matrix C of the columns is near the identity.
-
-        For two scaled rows the mean of (x.x')^2 is the trace of C^2, which is at least the width.
-        A few sparse rows can only show whether some columns are far more common than the rest.
-        """
-        assert self.rows is not None
-        if issparse(X := self.rows.X):
-            counts = np.bincount(X.indices)
-            even = X.shape[1] * (counts @ (counts - 1)) < _EVEN * X.nnz**2
-            return bool(even and X.nnz < _FULL * X.shape[0] * X.shape[1])
-        X = (X[:: -(-len(X) // _PAIRED)] - self.shift) / np.where(self.size > 0, self.size, 1)
-        products = X[::2] @ X[1::2].T
-        most = _INDEPENDENT * np.count_nonzero(self.size) * products.size
-        return bool(np.vdot(products, products) < most)
+    def select(self, columns: Array) -> "Columns":
+        rows = None if self.rows is None else self.rows._replace(X=self.rows.X[:, columns])
+        return Columns(self.shift[columns], self.spread[columns], self.size[columns], rows)
 
 
-def describe(block: Block, *, centre: bool) -> Columns:
+def describe_traced(X: Array, dtype: np.dtype, *, centre: bool) -> Columns:
+    """By medians of a few rows. Weights play no part, so fits that share X share its shift."""
+    few = jnp.sort(X[:: -(-len(X) // (ROWS // 16))].astype(dtype), axis=0)
+    low, middle, high = (few[(len(few) - 1) * i // 4] for i in (1, 2, 3))
+    shift = jnp.where(centre & (abs(middle) > high - low), middle, 0)
+    spread = jnp.where(high > low, high - low, jnp.where(few[-1] > few[0], few[-1] - few[0], 1))
+    return Columns(shift, spread, jnp.hypot(spread, middle - shift))
+
+
+def describe(rows: Rows, *, centre: bool) -> Columns:
     """Describe the columns, and with `centre` shift those whose mean would swamp their spread."""
+    most = ROWS if rows.sparse else min(ROWS, max(_ENTRIES // max(rows.width, 1), ROWS // 4))
+    block = rows.pilot(rows.n if rows.in_memory and rows.n < 20 * most else most, np.random.default_rng(0)).reweighted()
     counted = np.arange(len(block.y)) if block.weight is None else np.flatnonzero(block.weight)
-    rows = where_it_lies(block, 2)
-    most = ROWS if rows.sparse else min(ROWS, max(_ENTRIES // max(rows.width, 1), _PAIRED))
-    if len(counted) > most or block.weight is not None or rows.accelerated:
-        block = rows.take(counted[:: -(-len(counted) // most)])
+    few = where_it_lies(block, 2)
+    if len(counted) > most or block.weight is not None or few.accelerated:
+        block = few.take(counted[:: -(-len(counted) // most)])
     weight = np.ones(len(block.y)) if block.weight is None else block.weight
     weight = weight / weight.sum()
     if issparse(block.X):
@@ -100,11 +94,11 @@ def _dense_moments(X: Array, weight: Array) -> tuple[Array, Array]:
 def _require_in_range(X: Array) -> None:
     if X.dtype.itemsize < 8:
         return
-    reach = np.abs(X).max(0)
+    largest = np.abs(X).max(0)
     for column in np.flatnonzero(
-        ((reach > _LARGEST) | (reach < 1 / _LARGEST)) & (reach > 0) & (reach < np.inf)
+        ((largest > LARGEST) | (largest < 1 / LARGEST)) & (largest > 0) & (largest < np.inf)
     ):
         raise ValueError(
-            f"Column {column} of X has values of about {reach[column]:.0e}. Rescale it to lie "
-            f"between {1 / _LARGEST:.0e} and {_LARGEST:.0e}."
+            f"Column {column} of X has values of about {largest[column]:.0e}. Rescale it to lie "
+            f"between {1 / LARGEST:.0e} and {LARGEST:.0e}."
         )

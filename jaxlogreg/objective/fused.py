@@ -5,6 +5,8 @@ Timing plays no part in the trial, and so the choice is the same in every run.
 """
 
 import logging
+from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any
 
 import jax
@@ -34,32 +36,37 @@ def suits(X: Array) -> bool:
 
 def start_pass(data: Block, view: Any) -> Any:
     """Start the kernel on an accelerator's dense rows; None if XLA's pass must serve instead."""
+    return if_trusted(data, view.shift, lambda: start(loss_and_gradient, data, view))
+
+
+def if_trusted(data: Block, shift: Array, work: Callable[[], Any]) -> Any:
+    """The result of `work`, which uses the kernel on these rows; or None, if the kernel fails."""
     X, card = data.X, data.X.device
     # Mosaic keeps the instruction set of the first card, and would abort the process on another.
     capability = getattr(card, "compute_capability", None)
     if not suits(X) or _first_card.setdefault("capability", capability) != capability:
         return None
-    optional = data.weight, data.offset, view.shift  # each changes the kernel's code
+    optional = data.weight, data.offset, shift  # each changes the kernel's code
     key = card.device_kind, X.shape[1], X.dtype, *(part is None for part in optional)
     try:
         with jax.default_device(card):  # for which Mosaic compiles, wherever X lies
             if key not in _verdicts:
-                conclusive, agrees = ask(_trial, data, view.shift)
+                conclusive, agrees = ask(_trial, data, shift)
                 if conclusive:
                     _verdicts[key] = bool(agrees)
             if _verdicts.get(key):
-                return start(loss_and_gradient, data, view.params, view.shift)
+                return work()
     except Exception:  # another release of JAX may fail in any way
         logging.getLogger("jaxlogreg").info("The fused kernel failed for %s.", key, exc_info=True)
         _verdicts[key] = False
     return None
 
 
-def loss_and_gradient(data: Block, params: Params, shift: Array) -> tuple[Array, ...]:
+def loss_and_gradient(data: Block, view: Any) -> tuple[Array, ...]:
     """The kernel's sums, and the number of rows that it read."""
     from jaxlogreg.maths import kernel  # Pallas is slow to import
 
-    return *kernel.loss_and_gradient(data, params, shift), jnp.asarray(len(data.X), float)
+    return *kernel.loss_and_gradient(data, view.params, view.shift), jnp.asarray(len(data.X), float)
 
 
 def _trial(data: Block, shift: Array) -> tuple[Array, Array]:
@@ -75,7 +82,7 @@ def _trial(data: Block, shift: Array) -> tuple[Array, Array]:
     coef = np.cos(np.arange(width), dtype=np.float32) / (largest * width**0.5)
     params = Params(coef, jnp.float32(0.5))
     expected = jnp.hstack(sums.loss_and_gradient(block, params))
-    found = jnp.hstack(loss_and_gradient(stored, params, shift)[:3])
+    found = jnp.hstack(loss_and_gradient(stored, SimpleNamespace(params=params, shift=shift))[:3])
     terms = jnp.hstack([expected[0] + weight.sum(), (weight[:, None] * sizes).sum(0), weight.sum()])
     conclusive = jnp.isfinite(expected).all() & sizes.any()
     return conclusive, (abs(found - expected) <= _TOLERANCE * terms).all()

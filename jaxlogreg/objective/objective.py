@@ -1,93 +1,148 @@
 """F(theta): sums from the data, divided by the total weight, plus the penalty.
 
-Solvers see one float64 array `theta` of shape (d + 1,), or (K, d + 1) for K classes: the
-coefficients in the user's units, then the intercept at the columns' shift.
+Solvers see one array `theta` of shape (d + 1,), or (K, d + 1) for K classes: the coefficients in
+the user's units, then the intercept at the columns' shift. It is NumPy float64, or else traced.
 """
 
+from dataclasses import dataclass, replace
 from functools import cached_property
-from math import sqrt
-from typing import Any, NamedTuple
+from math import prod
+from types import ModuleType
+from typing import Any, NamedTuple, Self
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
-from jaxlogreg.data.placement import where_it_lies
-from jaxlogreg.data.rows import BlockFunction, Cost, Rows, arithmetic_for
+from jaxlogreg.data.placement import rows_of_sample
+from jaxlogreg.data.rows import LARGEST, BlockFunction, Cost, Rows, arithmetic_for
+from jaxlogreg.data.sampling import Sample
 from jaxlogreg.maths import sums
-from jaxlogreg.maths.arrays import Array
+from jaxlogreg.maths.arrays import Array, namespace, take_columns
+from jaxlogreg.maths.backend import select
 from jaxlogreg.maths.inplace import MOST_LOGITS, InPlace
 from jaxlogreg.maths.sums import Block, Params
 from jaxlogreg.objective import fused
-from jaxlogreg.objective.columns import Columns
-
-_LEAST_BEND = 1e-3  # an intercept is taken to curve by this, times F and the least share of a class
-_TRACE = 1e-9  # well below any tol; an L2 penalty keeps directions from fading by itself
+from jaxlogreg.objective.columns import Columns, describe
 
 
 class Point(NamedTuple):
     theta: Array
-    value: float
+    value: Any
     gradient: Array  # of all but the L1 penalty
-    slope: Array  # the shortest subgradient of F, which is zero at the optimum
-    noise: float  # a generous bound on the rounding error of the value
-    logit_noise: float  # the typical rounding error of a logit
+    noise: Any  # a generous bound on the rounding error of the value
 
 
 class View(NamedTuple):
     """What a block function needs to see rows as the objective does, in the arithmetic's dtype."""
 
     params: Params
-    shift: Array
-    trace: Array  # see `binary.least_probability`
+    shift: Array = None
+    subset: Array = None  # the columns of the stored X that the objective has, unless it has all
+    ruled_out: Params | None = None  # see `Objective.ruled_out`
+    offset_factor: Array = None
 
     def read(self, block: Block) -> Block:
+        if self.subset is not None:
+            block = block._replace(X=take_columns(block.X, self.subset))
         block = block.astype(self.params.coef.dtype)
-        return block if self.shift is None else block._replace(X=block.X - self.shift[None])
+        if self.shift is not None:
+            block = block._replace(X=block.X - self.shift[None])
+        if self.offset_factor is not None and block.offset is not None:
+            block = block._replace(offset=block.offset * self.offset_factor)
+        if self.ruled_out is None:
+            return block
+        family = sums.family(self.params)
+        gone = family.margins(sums.linear(self.ruled_out, block), block.y) > 1
+        offset = family.rule_out(gone, block.y).T
+        return block._replace(offset=offset if block.offset is None else offset + block.offset)
 
 
+@dataclass(frozen=True, eq=False)
 class Objective:
-    def __init__(
-        self,
-        rows: Rows,
-        columns: Columns,
-        *,
-        l2: float,
-        l1: float,
-        fit_intercept: bool,
-        kernel: bool = False,
-        centred: bool = True,
-    ) -> None:
-        """`kernel` allows the fused kernel, and `used_kernel` tells whether a pass took it.
+    rows: Rows
+    columns: Columns
+    l2: Array  # for each entry of theta's last axis, so the last is 0
+    l1: Array  # likewise; None if there is no L1 penalty
+    fit_intercept: bool
+    dtype: np.dtype  # of the arithmetic within a block
+    kernel: bool = False  # whether a pass may take the fused kernel
+    subset: Array = None  # see `restricted`
+    # A row's rival class does not count if this direction puts it behind by more than 1.
+    ruled_out: Array = None
+    ignores_offset: bool = False
 
-        Unless iterates are `centred`, they keep the part common to K classes that a method gives.
-        """
-        self.kernel, self.used_kernel, self.centred = kernel, False, centred
-        self.rows, self.columns, self.l2, self.l1 = rows, columns, l2, l1
-        self.fit_intercept, self.dtype = fit_intercept, arithmetic_for(rows.dtype)
-        self.classes, self.shape = len(rows.class_totals), theta_shape(rows)
-        self.logits_per_row = 1 if self.classes == 2 else self.classes
-        self.total_weight = float(rows.class_totals.sum())
-        self._shift = columns.shift if columns.shift.any() else None
-        self.squares = np.concatenate([columns.size, [1]]) ** 2  # of each column, and the intercept
-        self.variances = np.concatenate([columns.spread, [1]]) ** 2
-        self.ridge: Array = l2  # may be raised, column by column, while a sample is solved
-        self._unchecked: Rows | None = rows
+    @classmethod
+    def of(
+        cls,
+        rows: Rows,
+        columns: Columns | None = None,
+        *,
+        l2: Any = 0.0,
+        l1: Any = 0.0,
+        fit_intercept: bool = True,
+        kernel: bool = False,
+    ) -> Self:
+        """On the host. Each penalty is a number, or one for each column."""
+        columns = columns or describe(rows, centre=fit_intercept and not rows.sparse)
+        dtype = arithmetic_for(rows.dtype)
+        return cls(rows, columns, None, None, fit_intercept, dtype, kernel).penalised(l2, l1)
+
+    def penalised(self, l2: Any, l1: Any = 0.0) -> Self:
+        """The same loss, with other penalties."""
+        both = np.zeros((2, self.width + 1))
+        both[0, :-1], both[1, :-1] = l2, l1
+        return replace(self, l2=both[0], l1=both[1] if both[1].any() else None)
+
+    def on(self, sample: Sample) -> Self:
+        """The same objective on a sample of its rows."""
+        return replace(self, rows=rows_of_sample(self.rows, sample), kernel=False)
+
+    def restricted(self, kept: Array) -> Self:
+        """The objective of some columns alone. They are copied if that makes passes cheaper."""
+        entries = np.append(kept, self.width)
+        stored = kept if self.subset is None else self.subset[kept]
+        rows = self.rows.with_columns(stored)
+        return replace(
+            self,
+            rows=rows or self.rows,
+            subset=None if rows else stored,
+            columns=self.columns.select(kept),
+            l2=self.l2[entries],
+            l1=None if self.l1 is None or not self.l1[entries].any() else self.l1[entries],
+            kernel=False,
+        )
+
+    def in_float64(self) -> Self:
+        return replace(self, dtype=np.dtype(np.float64))
+
+    @property
+    def xp(self) -> ModuleType:
+        return namespace(self.l2)
+
+    @property
+    def width(self) -> int:
+        return len(self.columns.size)
+
+    @property
+    def classes(self) -> int:
+        return len(self.rows.class_totals)
+
+    @cached_property
+    def shape(self) -> tuple[int, ...]:
+        return (self.width + 1,) if self.classes == 2 else (self.classes, self.width + 1)
+
+    @property
+    def logits_per_row(self) -> int:
+        return prod(self.shape[:-1])
 
     @property
     def eps(self) -> float:
         return 2.0**-23 if self.dtype == np.float32 else 2.0**-52
 
-    @property
-    def penalised(self) -> bool:
-        """Whether there is any L2 penalty."""
-        return self.ridge is not self.l2 or bool(self.l2)
-
-    @property
-    def free(self) -> Array:
-        """Which entries of theta are fitted."""
-        free = np.ones(self.shape, bool)
-        free[..., -1] = self.fit_intercept
-        return free
+    @cached_property
+    def total_weight(self) -> Any:
+        return self.rows.class_totals.sum()
 
     @property
     def entropy(self) -> float:
@@ -96,115 +151,88 @@ class Objective:
         return -float(shares @ np.log(shares))
 
     @cached_property
-    def _mean_row(self) -> float:
-        """How long a weighted mean of rows may be: twice the plain mean, plus much scatter."""
-        means = np.maximum(self.squares - self.variances, 0)
-        return 2 * sqrt(means.sum()) + sqrt(self.squares.sum() / 10)
+    def fitted(self) -> Array:
+        """Which entries of theta's last axis are fitted: all, or all but the intercept."""
+        return np.arange(self.width + 1) < self.width + self.fit_intercept
 
-    def on(self, rows: Rows | Block) -> "Objective":
-        """The same objective on other rows, such as a sample."""
-        other = object.__new__(Objective)
-        vars(other).update(vars(self))
-        other.rows = where_it_lies(rows, self.classes) if isinstance(rows, Block) else rows
-        other.kernel &= other.rows is self.rows  # a sample is too small to repay another trial
-        other.total_weight = float(other.rows.class_totals.sum())
-        return other
+    @cached_property
+    def smooth(self) -> Array:
+        """Which of those entries have no L1 penalty."""
+        return self.fitted if self.l1 is None else self.fitted & (self.l1 == 0)
 
-    def repenalised(self, l2: float, l1: float) -> "Objective":
-        other = self.on(self.rows)
-        other.l2, other.ridge, other.l1 = l2, l2, l1
-        return other
+    @cached_property
+    def unpenalised(self) -> Array:
+        """Which have no penalty at all."""
+        return self.smooth & (self.l2 == 0)
 
     def evaluate(self, theta: Array) -> Point:
         """F and its gradient, in one pass."""
         function, cost = self.summand()
-        totals = self.rows.sum(function, self.view(theta), cost=cost)
-        loss, coef_slope, intercept_slope, kernel_rows = totals
-        self.used_kernel |= bool(kernel_rows)
-        gradient, squares = np.empty_like(theta), _column_squares(theta)
-        np.multiply(theta[..., :-1], 2 * self.ridge * self.total_weight, out=gradient[..., :-1])
-        gradient[..., :-1] += coef_slope
-        gradient[..., -1] = intercept_slope
-        gradient /= self.total_weight
-        value = float(loss) / self.total_weight
-        value += float((self.ridge * squares[:-1]).sum()) if self.penalised else 0
+        loss, *gradient, kernel_rows = self.rows.sum(function, self.view(theta), cost=cost)
+        if self.xp is np:
+            self.rows.meter.used_kernel |= bool(kernel_rows)
+        return self.point(theta, loss, pack(Params(*gradient)))
+
+    def point(self, theta: Array, loss: Any, gradient: Array) -> Point:
+        """From the summed loss and its gradient, which is overwritten."""
+        xp, pull = self.xp, 2 * self.l2 * theta
+        gradient *= self.fitted / self.total_weight
+        gradient += pull
+        value = loss / self.total_weight + dot(pull, theta) / 2
+        value += 0 if self.l1 is None else (self.l1 * abs(theta)).sum()
         # Every entry of X reaches the gradient, so checking that is checking X, at no cost.
-        if not abs(gradient.sum()) < np.inf:
-            self.require_finite()
-            value = np.inf
-        if not self.fit_intercept:
-            gradient[..., -1] = 0
-        slope = gradient
-        if self.l1:
-            coef, slope = theta[..., :-1], gradient.copy(order="K")
-            value += self.l1 * float(np.abs(coef).sum())
-            slope[..., :-1] += np.where(
-                coef == 0, -np.clip(slope[..., :-1], -self.l1, self.l1), np.copysign(self.l1, coef)
-            )
-        logit_noise = self.eps * sqrt(squares @ self.squares / self.logits_per_row)
-        return Point(
-            theta,
-            value,
-            gradient,
-            slope,
-            (4 * self.eps + min(logit_noise, 1e-4)) * value,
-            logit_noise,
-        )
+        sound = (dot(gradient, gradient) < _largest(theta) ** 2 / self.rows.n**2) & (value < xp.inf)
+        if xp is np and not sound:
+            self.rows.require_finite_once()
+        sized = theta * self._sizes
+        logit_error = self.eps * xp.sqrt(dot(sized, sized) / self.logits_per_row)
+        value = select(abs(value + gradient.sum()) < xp.inf, value, np.float64(np.inf))
+        return Point(theta, value, gradient, (4 * self.eps + xp.fmin(logit_error, 1e-4)) * value)
+
+    @cached_property
+    def _sizes(self) -> Array:
+        return self.xp.append(self.columns.size, 1)
 
     def summand(self) -> tuple[BlockFunction, Cost]:
         """The block function of `evaluate`, and its cost."""
         fusable = self.kernel and self.classes == 2 and self.dtype == np.float32
+        kernel = fused.start_pass if self.xp is np else fused.loss_and_gradient
         return _loss_and_gradient, self.cost()._replace(
             in_place=self.logits_per_row <= MOST_LOGITS,
-            kernel=fused.start_pass if fusable else None,
+            kernel=kernel if fusable and self.ruled_out is None else None,
         )
 
-    def rise(self, start: Point, end: Point) -> float:
+    def subgradient(self, theta: Array, gradient: Array) -> Array:
+        """The shortest subgradient of F, which is zero at the optimum."""
+        if self.l1 is None:
+            return gradient
+        at_zero = -self.xp.clip(gradient, -self.l1, self.l1)
+        return gradient + self.xp.where(theta == 0, at_zero, self.xp.copysign(self.l1, theta))
+
+    def l1_change(self, start: Array, end: Array) -> Any:
+        return 0 if self.l1 is None else (self.l1 * (abs(end) - abs(start))).sum()
+
+    def change(self, start: Point, end: Point) -> Any:
         """F(end) - F(start). Where rounding hides that, the mean of the two gradients gives it."""
-        if not abs(rise := end.value - start.value) <= 10 * start.noise:
-            return rise
-        move = end.theta - start.theta
-        return (dot(start.gradient, move) + dot(end.gradient, move)) / 2 + self.l1_rise(
-            start.theta, end.theta
-        )
+        if self.xp is np and not abs(end.value - start.value) <= 10 * start.noise:
+            return end.value - start.value
+        smooth = dot(start.gradient + end.gradient, end.theta - start.theta) / 2
+        hidden = abs(end.value - start.value) <= 10 * start.noise
+        by_gradients = smooth + self.l1_change(start.theta, end.theta)
+        return select(hidden, by_gradients, end.value - start.value)
 
-    def least_curvature(self, theta: Array) -> float:
-        """The penalty's; L1 counts as the parabola that touches it at a typical coefficient."""
-        if not (self.l1 and (size := np.abs(theta[..., :-1])).any()):
-            return 2 * self.l2
-        return 2 * self.l2 + self.l1 * np.count_nonzero(size) / size.sum()
-
-    def gap_bound(self, point: Point) -> float:
-        """F - F* at most, since F curves at least as its L2 penalty does.
-
-        The intercepts have no penalty, so this assumes two things, with room to spare: that they
-        curve a little, and that removing their slope g adds no more to the coefficients' than
-        |g| times the length of a weighted mean of rows.
-        """
-        if not self.l2:
-            return np.inf
-        intercepts = np.atleast_1d(point.slope[..., -1])
-        passed_on = self._mean_row * sqrt(intercepts @ intercepts)
-        bends = _LEAST_BEND * min(point.value, 1) * self.rows.class_totals.min() / self.total_weight
-        length = sqrt(dot(point.slope, point.slope)) + passed_on
-        return float(length**2 / (4 * self.l2) + intercepts @ intercepts / (2 * bends))
-
-    def l1_rise(self, start: Array, end: Array) -> float:
-        return self.l1 and self.l1 * float((np.abs(end) - np.abs(start))[..., :-1].sum())
-
-    def mean(self, function: Any, *args: Any, cost: Cost) -> list[Array]:
-        totals = self.rows.sum(function, *args, cost=cost)
-        return [np.divide(total, self.total_weight, out=total) for total in totals]
-
-    def require_finite(self) -> None:
-        if self._unchecked is not None:
-            self._unchecked.require_finite()
-            self._unchecked = None
+    def mean(self, function: BlockFunction, *args: Any, cost: Cost) -> list[Array]:
+        return [total / self.total_weight for total in self.rows.sum(function, *args, cost=cost)]
 
     def view(self, theta: Array, dtype: Any = None) -> View:
-        dtype = dtype or self.dtype
-        shift = None if self._shift is None else self._shift.astype(dtype)
-        return View(unpack(theta, dtype), shift, np.asarray(0 if self.l2 else _TRACE, dtype))
+        dtype, shift = dtype or self.dtype, self.columns.shift
+        return View(
+            unpack(theta, dtype),
+            None if self.xp is np and not shift.any() else shift.astype(dtype),
+            self.subset,
+            None if self.ruled_out is None else unpack(self.ruled_out, dtype),
+            np.zeros((), dtype) if self.ignores_offset else None,
+        )
 
     def cost(self, directions: int = 1) -> Cost:
         """The cost of a block function that works out logits for so many directions."""
@@ -213,77 +241,62 @@ class Objective:
 
     def zeros(self) -> Array:
         """A theta. SciPy's sparse products want the classes of a column side by side."""
-        return np.zeros(self.shape, order="F" if self.rows.sparse else "C")
+        return self.xp.zeros(self.shape[::-1]).T
 
     def null_model(self) -> Array:
         """No coefficients, and the intercept that gives each class its share."""
-        theta = self.zeros()
-        if self.fit_intercept:
-            logs = np.log(self.rows.class_totals)
-            theta[..., -1] = logs[1] - logs[0] if self.classes == 2 else logs
-        return self.centre(theta)
+        logs = self.xp.log(self.xp.maximum(self.rows.class_totals / self.total_weight, 1e-30))
+        intercept = logs[1] - logs[0] if self.classes == 2 else logs - logs.mean()
+        return pack(Params(self.zeros()[..., :-1], intercept * self.fit_intercept))
 
     def centre(self, theta: Array) -> Array:
-        """Remove, in place, the part common to all of K classes, which changes no probability.
+        """Without the part common to all of K classes, which changes no probability.
 
-        That part of the coefficients only adds to an L2 penalty, but can lower an L1 penalty.
+        That part only adds to an L2 penalty. It can lower an L1 penalty, so there it stays.
         """
-        if self.classes > 2:
-            part = theta[..., -1:] if self.l1 else theta
-            part -= np.full((1, self.classes), 1 / self.classes) @ part
-        return theta
-
-    def centred_point(self, point: Point) -> Point:
-        """The point at `centre` of its theta, without a pass: only the L2 penalty changes."""
-        if self.centred or self.classes == 2:
-            return point
-        theta, gradient = self.centre(point.theta.copy()), self.centre(point.gradient.copy())
-        common = (point.theta - theta)[:, :-1]
-        value = point.value - self.l2 * dot(common, common)
-        return point._replace(theta=theta, value=value, gradient=gradient, slope=gradient)
+        if self.classes == 2:
+            return theta
+        means = self.xp.full(self.classes, 1 / self.classes) @ theta if self.xp is np else None
+        return theta - (theta.mean(0) if means is None else means) * self.smooth
 
     def to_params(self, theta: Array) -> Params:
         """The user's parameters."""
-        coef, intercept = theta[..., :-1].copy(order="K"), theta[..., -1].copy()
-        if self._shift is not None:
-            intercept -= coef @ self._shift
-        centre = self.centred and self.classes > 2
-        return Params(coef, intercept - intercept.mean() if centre else intercept)
+        coef = theta[..., :-1]
+        return Params(coef.copy(), theta[..., -1] - (coef * self.columns.shift).sum(-1))
 
     def from_params(self, params: Params) -> Array:
-        theta = self.zeros()
-        theta[..., :-1] = params.coef
-        theta[..., -1] = (params.intercept + params.coef @ self.columns.shift) * self.fit_intercept
-        return self.centre(theta) if self.centred else theta
+        intercept = params.intercept + (params.coef * self.columns.shift).sum(-1)
+        return pack(Params(self.zeros()[..., :-1] + params.coef, intercept * self.fit_intercept))
 
-    def gradient_norm(self, point: Point) -> float:
-        """The Euclidean norm of the slope by the user's parameters."""
-        slope = point.slope
-        if self._shift is not None:
-            slope = slope + slope[..., -1:] * np.append(self._shift, 0)
-        return sqrt(dot(slope, slope))
+    def gradient_norm(self, point: Point) -> Any:
+        """The Euclidean norm of the subgradient by the user's parameters."""
+        xp, gradient = self.xp, self.subgradient(point.theta, point.gradient)
+        if xp is jnp or self.columns.shift.any():
+            gradient = gradient + gradient[..., -1:] * xp.append(self.columns.shift, 0)
+        return xp.sqrt(dot(gradient, gradient))
 
 
-def theta_shape(rows: Rows) -> tuple[int, ...]:
-    classes = len(rows.class_totals)
-    return (rows.width + 1,) if classes == 2 else (classes, rows.width + 1)
-
-
-def dot(a: Array, b: Array) -> float:
+def dot(a: Array, b: Array) -> Any:
     """The inner product of two thetas, without a copy of those in column-major order."""
-    return float(np.vdot(a, b) if a.flags.c_contiguous else np.vdot(a.T, b.T))
+    return np.vdot(a.T, b.T) if type(a) is type(b) is np.ndarray else (a * b).sum()
 
 
 def pack(params: Params) -> Array:
-    return np.concatenate([params.coef, np.asarray(params.intercept)[..., None]], axis=-1)
+    """A theta, or a stack of them. NumPy keeps the order in which `coef` lies in memory."""
+    coef, intercept = params
+    if not isinstance(coef, np.ndarray):
+        return jnp.concatenate([coef, jnp.asarray(intercept)[..., None]], axis=-1)
+    theta = np.empty_like(coef, np.float64, shape=(*coef.shape[:-1], coef.shape[-1] + 1))
+    theta[..., :-1], theta[..., -1] = coef, intercept
+    return theta
 
 
 def unpack(theta: Array, dtype: Any) -> Params:
     return Params(theta[..., :-1].astype(dtype, copy=False), theta[..., -1].astype(dtype))
 
 
-def _column_squares(theta: Array) -> Array:
-    return theta * theta if theta.ndim == 1 else np.einsum("kj,kj->j", theta, theta)
+def _largest(like: Array) -> float:
+    return LARGEST if like.dtype == np.float64 else 1e18
 
 
 def _loss_and_gradient(block: Block, view: View) -> tuple[Array, ...]:
@@ -291,7 +304,14 @@ def _loss_and_gradient(block: Block, view: View) -> tuple[Array, ...]:
     block, params = view.read(block), view.params
 
     def sums_of(X: Array) -> tuple[Array, ...]:
-        return *sums.loss_and_gradient(block._replace(X=X), params), np.float64(0)
+        rows = block._replace(X=X)
+        logits = sums.logits(params, rows)
+        losses, residuals = sums.family(params).loss_and_residual(logits, rows.y)
+        loss = sums.weighted(losses, rows).sum()
+        if logits.dtype == np.float64:  # an entry out of range shows here even if it costs no loss
+            weighted = sums.weighted(logits, rows).T
+            loss += 0 * (dot(weighted, weighted) * (1e300 / LARGEST**2))
+        return loss, *sums.pull_back(residuals, rows), np.float64(0)
 
     if not isinstance(block.X, jax.Array) or params.intercept.size > MOST_LOGITS:
         return sums_of(block.X)

@@ -1,111 +1,280 @@
-"""The default solver: solve a sample first, then polish on all rows with the sample's Hessian."""
+"""The default solver, driven from the host: the pure step, and what needs shapes that vary.
+
+That is: growing samples, float64 where float32 falls short, and the search for separation. The
+solver asks for one pass at a time, so that several fits can share their passes.
+"""
+
+from dataclasses import replace
+from math import inf, log
+from typing import Any
 
 import numpy as np
 
 from jaxlogreg.maths.arrays import Array
-from jaxlogreg.objective import budget
-from jaxlogreg.objective.curvature import Curvature
-from jaxlogreg.objective.objective import Point
-from jaxlogreg.objective.sampled import SampledCurvature
-from jaxlogreg.solvers import row_space, working_set
-from jaxlogreg.solvers.descent import Descent, descend
-from jaxlogreg.solvers.method import Settings
+from jaxlogreg.objective import bound, separation
+from jaxlogreg.objective.objective import Objective, Point, dot
+from jaxlogreg.objective.separation import Separation
+from jaxlogreg.preconditioners.dense import Dense
+from jaxlogreg.solvers import separation as search
+from jaxlogreg.solvers import step
+from jaxlogreg.solvers.climbing import Ladder
+from jaxlogreg.solvers.lbfgs import Memory
 
-# A sample's optimum is itself about parameters / rows from the true one, as a share of F. Getting
-# closer to it than this part of that distance is wasted.
-_SAMPLE_ERROR = 0.3
-_SURPRISE = 20  # times the gap expected at the sample's optimum
-_LEAST_TOL = 1e-12  # that a start is asked for
-_PILOT_STEPS, _SAMPLE_STEPS = 8, 30  # a sample may be separable though the data is not
+_LEAST_TOL = 1e-15  # that the preconditioner is chosen for
+_NO_LOSS = 1e-10  # where a completely separated fit is left: every row is classified rightly
+_FIRST_LOOK = 4  # the iteration at which to look for separation; later ones grow by half
+_LOW_LOSS, _TAIL = 0.3, 0.02  # F against the classes' entropy; and the decrement against F
+_MARGINS = 3, 25  # beyond which a row may be separated: at least, and at most
+_DEPENDENT = 1.0  # the squared ratio of a column's rounding error to its part that no other has
+_TRIES = 4  # to bound the gap of a separated fit
 
 
 class Auto:
-    second_order = True
+    """After `begin`, evaluate `propose()` and hand the point to `advance`, until it is `finished`."""
 
-    def __init__(self, curvature: Curvature, settings: Settings) -> None:
-        self._objective, self._curvature, self._tol = curvature.objective, curvature, settings.tol
-        self._descent, self._working_set = Descent(curvature), working_set.for_curvature(curvature)
-        self._hopeless, self._max_iter = 2 * self._objective.entropy, settings.max_iter
+    second_order = True
+    point: Point  # the latest iterate
+
+    def __init__(
+        self, objective: Objective, tol: float, rng: np.random.Generator, *, may_ridge: bool = False
+    ) -> None:
+        """With `may_ridge`, separation is answered by minimising under a weak ridge."""
+        self.objective, self._tol, self._rng, self._may_ridge = objective, tol, rng, may_ridge
+        self.separation: Separation | None = None
+        self.ridge: Array = None
+        self.finished = self.stalled = False
+        self._undecided = bool(objective.unpenalised[:-1].any())  # whether there is an optimum
+        self._proof: tuple[Point, float] | None = None
+        self._steps, self._next_look, self._failures = 0, _FIRST_LOOK, 0
+
+    def begin(self, theta: Array | None, ladder: Ladder | None = None) -> None:
+        """From theta, or else from the optimum of a sample."""
+        if self._undecided and not self.separation:
+            self._note(separation.by_single_columns(self.objective))
+        self.ladder = ladder or Ladder(self.objective, max(self._tol, _LEAST_TOL), self._rng)
+        self._trial, self._state = self.ladder.first_theta(theta), None
+        self._memory = Memory.empty(self._trial, self.ladder.plan.history_length)
+        self._looseness, self._rival, self._may_restart = self.ladder.looseness, None, True
+
+    def propose(self) -> Array:
+        return self._trial if self._state is None else self._state.trial
+
+    def advance(self, new: Point) -> bool:
+        """Take the point that was proposed. Returns whether there is a new iterate, or an end."""
+        if self._state is not None:
+            self._state = step.step(self.objective, self.ladder.current, self._state, new)
+            if not (self._state.accepted or step.is_stuck(self._state)):
+                return False
+            self.point, self._steps = self._state.point, self._steps + 1
+        elif not self._enter(new):
+            return True
+        if self._state is not None:
+            self._review()
+        return self._state is not None or self.finished
 
     def start(self, theta: Array | None) -> Point:
-        objective, curvature, warm = self._objective, self._curvature, theta is not None
-        theta = objective.null_model() if theta is None else theta
-        if isinstance(curvature, SampledCurvature):
-            guessed = not warm and curvature.guess(theta)
-            if not (curvature.whole or (guessed and budget.may_do_without_hessian(objective.rows))):
-                return self._from_pilot(curvature, theta, warm=warm)
-        elif not (warm or objective.l1) and objective.l2 and budget.has_few_rows(objective.rows):
-            theta = row_space.start(objective, max(self._tol, _LEAST_TOL), self._max_iter)
-        return objective.evaluate(theta)
+        self.begin(theta)
+        return self.step(None) or self.point
 
-    def step(self, point: Point) -> Point | None:
-        if point.value > self._hopeless:  # so far out the curvature is no guide: start again
-            self._hopeless = np.inf
-            if (null := self._objective.evaluate(self._objective.null_model())).value < point.value:
-                self._curvature.refresh(null.theta)
-                return null
-        # Small data is polished, and with L1 no history makes up for a stale Hessian on the way.
-        polished = self._objective.l1 and self._curvature.exact and self._curvature.whole
-        goal = max(0 if polished else self._tol, 1e-15) * point.value
-        if self._working_set and (new := self._working_set.step(point, goal)):
-            return new
-        return self._descent.step(point, goal)
+    def step(self, point: Point | None) -> Point | None:
+        while not (self.finished or self.stalled):
+            if self.advance(self.objective.evaluate(self.propose())):
+                return None if self.stalled and self.point is point else self.point
+        return None
 
-    def _from_pilot(self, curvature: SampledCurvature, theta: Array, *, warm: bool) -> Point:
-        """Solve the pilot, unless theta is a warm start, and let it show what sample to draw."""
-        steps, pilot = 0 if warm else _PILOT_STEPS, curvature.sample
-        with curvature.restrained():
-            point = descend(curvature, theta, self._rough, steps, of_sample=True)
-        solved = curvature.full_size and not warm and curvature.gap(point) <= self._rough(point)
-        if solved:
-            curvature.settle(point.theta)
-        curvature.enlarge(point)
-        if warm or curvature.whole:
-            return self._objective.evaluate(point.theta)
-        return self._from_samples(curvature, point.theta, solved and curvature.sample is pilot)
+    def gap(self, point: Point) -> float:
+        """What has been proved about F - F* at any point."""
+        if self._proof is None:
+            return inf
+        known, gap = self._proof
+        if point is known:
+            return gap
+        # By convexity F exceeds the known value by no more than its tangent says.
+        tangent = dot(point.gradient, point.theta - known.theta)
+        tangent += self.objective.l1_change(known.theta, point.theta)
+        return float(gap + max(min(tangent, point.value - known.value + 2 * point.noise), 0))
 
-    def _from_samples(self, curvature: SampledCurvature, theta: Array, solved: bool) -> Point:
-        """The first point on all rows; theta may have `solved` the sample already."""
-        point = (
-            self._objective.evaluate(theta)
-            if solved
-            else self._at_optimum_of_sample(curvature, theta)
-        )
-        rows = curvature.sample.rows.n
-        if curvature.gap(point) < _SURPRISE * theta.size / rows:
-            return point
-        if (
-            point.value / curvature.sample.evaluate(point.theta).value
-            < 1 + 3 * theta.size / rows + 5 / rows**0.5
-        ):
-            curvature.distrust(point)
-            return point
-        # The sample lacks rows that matter, such as an outlier. Its optimum has shown which.
-        curvature.resample(point)
-        again = self._at_optimum_of_sample(curvature, self._objective.null_model())
-        return min(point, again, key=lambda each: each.value)
+    @property
+    def estimate(self) -> float:
+        """Of F - F* at the latest iterate."""
+        return inf if self._state is None else float(self._state.progress.estimate)
 
-    def _at_optimum_of_sample(self, curvature: SampledCurvature, theta: Array) -> Point:
-        # A sample by importance holds all rows of the rare columns. They converge slowly, and that
-        # is cheapest here.
-        close = curvature.by_importance and budget.refresh_cost(
-            curvature.sample
-        ) < budget.pass_cost(self._objective)
-        with curvature.restrained():
-            if close:
-                curvature.refresh(theta)
-            theta = descend(
-                curvature,
-                theta,
-                self._close if close else self._rough,
-                _SAMPLE_STEPS,
-                of_sample=True,
-            ).theta
-        curvature.settle(theta)
-        return self._objective.evaluate(theta)
+    @property
+    def knows_of_optimum(self) -> bool:
+        return self.finished or not self._undecided
 
-    def _rough(self, point: Point) -> float:
-        return _SAMPLE_ERROR * point.theta.size / self._curvature.sample.rows.n * point.value
+    @property
+    def dependent(self) -> tuple[int, ...]:
+        """The columns that others repeat to within the rounding of float32, in which X is stored."""
+        factor, objective = getattr(self.ladder, "current", None), self.objective
+        if objective.rows.dtype != np.float32 or not isinstance(factor, Dense) or self.separation:
+            return ()
+        stored = factor.diagonal + factor.diagonal[..., -1:] * np.append(objective.columns.shift, 0) ** 2
+        lost = np.atleast_2d(factor.variances * stored * 2.0**-46 > _DEPENDENT).any(0)
+        return tuple(np.flatnonzero(lost[:-1]).tolist())
 
-    def _close(self, point: Point) -> float:
-        return max(self._tol, 1e-9) * point.value
+    def conclude(self) -> None:
+        """For a fit that ends unfinished: bound its gap, and look for separation once more."""
+        if self.finished or self._state is None:
+            return
+        self._may_ridge = False
+        if not self.separation:
+            self._prove(self._goal or self.estimate)
+        if self._undecided and not self.separation and self._steps >= _FIRST_LOOK - 1:
+            self._look(surely=False)
+
+    @property
+    def _goal(self) -> float:
+        return self._tol * self.point.value / (1 + self._tol)
+
+    def _enter(self, point: Point) -> bool:
+        """Start stepping at a point. Returns False if the null model is to be tried first."""
+        objective = self.objective
+        if not point.value < inf and self._rival is None and not self._may_restart:
+            raise ValueError("The loss overflows at the starting point. Rescale X, offset or init.")
+        self.point = min(point, self._rival or point, key=lambda each: each.value)
+        may_restart, self._may_restart, self._rival = self._may_restart, False, None
+        if may_restart and not point.value <= 2 * log(objective.classes) and point.theta[..., :-1].any():
+            # So far out the curvature is no guide. If a sample led here, it lacks rows that matter.
+            self.ladder.mistrust_sample(point)
+            self._rival, self._trial = point, objective.null_model()
+            return not point.value < inf
+        if not self.point.value < inf:
+            raise ValueError("The loss overflows at the starting point. Rescale X, offset or init.")
+        self.ladder.prepare(self.point)
+        self._restart()
+        return True
+
+    def _restart(self) -> None:
+        """Go on from the latest iterate with the present preconditioner."""
+        if self.objective.dtype == np.float32 and self.ladder.needs_float64(self._tol):
+            self._widen()
+        else:
+            memory = self._memory if self._state is None else self._state.memory
+            self._state = step.start(self.objective, self.ladder.current, self.point, memory)
+
+    def _widen(self) -> None:
+        self.objective = self.ladder.in_float64()
+        self._memory = self._memory if self._state is None else self._state.memory
+        self._trial, self._state = self.point.theta, None
+
+    def _review(self) -> None:
+        """Decide what a new iterate calls for."""
+        state, ladder, objective = self._state, self.ladder, self.objective
+        assert state is not None
+        aim = max(self._goal, _LEAST_TOL * self.point.value * (not self._tol)) / self._looseness
+        stuck = step.is_stuck(state)
+        if self._undecided and not self.separation and self._steps >= self._next_look:
+            self._next_look += self._next_look // 2
+            if self._look(surely=False):
+                return
+        if self._tol and (stuck or step.is_near(objective, ladder.current, state, aim)):
+            self._try_to_finish()
+            if self.finished or self._state is not state:
+                return
+        if stuck and objective.dtype == np.float32 and self._tol:
+            self._widen()
+        elif stuck and ladder.is_exhausted(state):
+            self.stalled = True
+        elif ladder.improve(state, aim, urgent=bool(stuck)):
+            self._restart()
+
+    def _try_to_finish(self) -> None:
+        state, ladder, objective = self._state, self.ladder, self.objective
+        assert state is not None
+        if not self.separation and ladder.climb_for_proof(state):
+            return self._restart()
+        if objective.dtype == np.float32 and ladder.proof_needs_float64():
+            return self._widen()
+        found, factor = self._bound_on_the_rest() if self.separation and self.ridge is None else self._prove(self._goal)
+        proved = found.gap <= self._goal
+        if objective.dtype == np.float32 and not proved and found.allowance > self._goal / 2:
+            return self._widen()
+        self._failures += not proved
+        if self.separation and self.ridge is None:
+            self.finished = proved or self._failures >= _TRIES
+        elif not self._undecided or (proved and self._shows_optimum(found, factor)):
+            self.finished = proved
+        elif (proved or not found.interior) and ladder.is_fresh(state):
+            settled = self._margin() is not None
+            if settled and (proved or self._failures.bit_count() == 1) and self._look(surely=True):
+                return None
+            self.finished = proved and settled and not self.separation
+        if not self.finished:
+            self._looseness = step.looseness(np, state, found, self._looseness)
+            if (proved or not found.gap < inf) and ladder.mend_proof(state):
+                self._looseness = min(self._looseness, ladder.looseness * 10**self._failures)
+                self._restart()
+        return None
+
+    def _prove(self, goal: float) -> tuple[bound.Bound, Dense]:
+        found, factor = self.ladder.prove(self.point, goal)
+        if found.gap < self.gap(self.point):
+            self._proof = self.point, float(found.gap)
+        return found, factor
+
+    def _shows_optimum(self, found: bound.Bound, factor: Dense) -> bool:
+        """A dual point strictly inside does, if every direction is resolved or moves no row."""
+        if not (found.interior and factor.covers(self.objective.unpenalised)):
+            return False
+        if factor.flat is None or not len(factor.flat):
+            return not factor.weak
+        flat = factor.flat.reshape(-1, *self.objective.shape)
+        typical = np.append(self.objective.columns.typical(), 1)
+        lengths = np.abs(flat * typical).reshape(len(flat), -1).max(1)
+        mixture = np.tensordot(self._rng.standard_normal(len(flat)) / lengths, flat, 1)
+        margins = separation.count_margins(self.objective, mixture)
+        return not (margins.lowered or margins.raised)
+
+    def _bound_on_the_rest(self) -> tuple[bound.Bound, Any]:
+        """Leaving out rows' rivals only lowers F, so the bound without them holds for the infimum."""
+        assert self.separation
+        assert self._state is not None
+        direction, point = self.separation.direction, self.point
+        size = np.abs(direction * np.append(self.objective.columns.typical(), 1)).max()
+        ruled_out = direction * (1e-4 / separation.TIE / size) + 4 * self._state.line.direction
+        rest = replace(self.objective, ruled_out=ruled_out).in_float64()
+        found = self.ladder.prove_anew(rest, there := rest.evaluate(point.theta), self._goal / 2)
+        found = found._replace(gap=found.gap + max(point.value - there.value, 0), allowance=0)
+        if found.gap < self.gap(point):
+            self._proof = point, float(found.gap)
+        return found, None
+
+    def _margin(self) -> float | None:
+        """Separated rows have no more loss than the gap, so they lie beyond this; None if too soon."""
+        assert self._state is not None
+        margin = -log(max(20 * self._state.line.decrement * self.objective.rows.n, 1e-300))
+        return min(margin, _MARGINS[1]) if margin >= _MARGINS[0] else None
+
+    def _look(self, *, surely: bool) -> bool:
+        """Search for separation if there are signs of it. Returns whether that changes the course."""
+        objective, point, state = self.objective, self.point, self._state
+        assert state is not None
+        found, margin = None, self._margin() or _MARGINS[0]
+        if point.value < _LOW_LOSS * objective.entropy:
+            found = separation.verified(objective, point.theta * objective.unpenalised)
+        in_tail = state.line.decrement < _TAIL * point.value
+        if not found and (surely or (in_tail and self.ladder.moves_far(state))):
+            found = search.by_projection(objective, point.theta, margin, self.ladder.build_at_zero)
+        if not found and surely and self.ladder.plan.rungs[-1].dense:
+            found = search.by_linear_program(objective, point.theta, margin)
+        self._note(found)
+        if found and self.ridge is not None:
+            self.begin(None)
+        elif found and found.complete and self._tol and objective.unpenalised[:-1].all():
+            self._leave_along(found.direction)
+        self._failures *= not found
+        return bool(found) and (self.ridge is not None or self.finished)
+
+    def _note(self, found: Separation | None) -> None:
+        self.separation = found
+        if found and self._may_ridge:
+            self.ridge, self._undecided = separation.weak_ridge(self.objective), False
+            self.objective, self._proof = self.objective.penalised(self.ridge), None
+
+    def _leave_along(self, direction: Array) -> None:
+        self.objective = self.objective.in_float64()
+        self.point = self.objective.evaluate(direction)
+        while _NO_LOSS < self.point.value < inf:
+            self.point = self.objective.evaluate(8 * self.point.theta)
+        self.finished, self._proof = True, None

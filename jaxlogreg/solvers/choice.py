@@ -1,17 +1,24 @@
-"""From the user's `solver` and options to a method and its settings."""
+"""From the user's `solver` and options to a method, its settings, and where its loop runs."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from jaxlogreg.objective.curvature import Curvature
-from jaxlogreg.solvers import rules
+from jaxlogreg.maths.arrays import Array
+from jaxlogreg.objective.objective import Objective
+from jaxlogreg.solvers import card, rules
 from jaxlogreg.solvers.auto import Auto
+from jaxlogreg.solvers.checkpoint import Checkpoint
+from jaxlogreg.solvers.driver import Driver, Iterate, Outcome, solve_fully
 from jaxlogreg.solvers.full_batch import Accelerated, FullBatch
-from jaxlogreg.solvers.method import Method, Settings
+from jaxlogreg.solvers.method import Method, Settings, Task
 from jaxlogreg.solvers.minibatch import Minibatch, default_batch_size
+from jaxlogreg.solvers.working_set import default_solver
 
+_REFERENCE = 0.03  # of a first-order solver's tol, for the lower bound against which it is judged
+_RATE_ROWS = 4_000  # from which SGD's rate is derived
 TOL, MINIBATCH_TOL = 1e-7, 1e-3
 
 
@@ -24,7 +31,7 @@ def settings_for(
     learning_rate: Any,
     batch_size: int | None,
     precondition: bool,
-    l1: float,
+    l1: Any,
 ) -> Settings:
     """Fill in the solver's defaults, and refuse options that it would ignore."""
     is_optax = callable(getattr(solver, "init", None)) and callable(getattr(solver, "update", None))
@@ -33,7 +40,7 @@ def settings_for(
             f'solver must be "auto", "gd", "sgd" or an optax optimizer such as optax.adam(0.01), '
             f"not {solver!r}."
         )
-    if l1 and solver != "auto":
+    if np.any(l1) and solver != "auto":
         raise ValueError(
             'Gradient steps never reach the exact zeros of an l1 penalty; use solver="auto".'
         )
@@ -61,12 +68,43 @@ def settings_for(
     )
 
 
-def method_for(
-    solver: Any, curvature: Curvature, settings: Settings, rng: np.random.Generator
+def run(
+    task: Task,
+    checkpoint: Checkpoint | None = None,
+    watch: Callable[[Iterate], object] | None = None,
+    *,
+    must_watch: bool = False,
+) -> Outcome:
+    """Unless it `must_watch` each iterate, a fit of dense rows on one card is one program."""
+    settings, init, earlier = task.settings, task.init, None
+    if not (must_watch or checkpoint) and card.suits(task):
+        outcome = card.run(task)
+        if outcome.status == "converged":
+            return outcome
+        init, earlier = outcome.last.params, [*zip(*outcome.history, strict=True)][:-1]
+    objective, rng = task.objective(), np.random.default_rng(task.seed)
+    theta = None if init is None else objective.from_params(init)
+    if theta is not None and (settings.precondition or task.solver == "auto"):
+        theta = objective.centre(theta)
+    if task.solver == "auto":
+        solver = default_solver(objective, settings.tol, rng, may_ridge=task.may_ridge)
+        return Driver(solver, solver, settings, checkpoint, watch, earlier).run(theta)
+
+    def reference(theta: Array | None) -> Auto:
+        solver = Auto(objective, max(_REFERENCE * settings.tol, 1e-15) if settings.tol else TOL, rng)
+        with objective.rows.meter.paused():
+            return solve_fully(solver, None if theta is None else objective.centre(theta))
+
+    own_rng, judge = rng.spawn(1)[0], reference(None) if settings.tol else None
+    # The method needs float64 where the default solver did, unless its tol is loose.
+    stepped = judge.objective if judge and settings.tol < MINIBATCH_TOL else objective
+    method = _first_order(task.solver, stepped, settings, own_rng)
+    return Driver(method, judge or (lambda _: reference(None)), settings, checkpoint, watch).run(theta)
+
+
+def _first_order(
+    solver: Any, objective: Objective, settings: Settings, rng: np.random.Generator
 ) -> Method:
-    objective = curvature.objective
-    if solver == "auto":
-        return Auto(curvature, settings)
     if solver == "gd" and settings.learning_rate is None:
         return Accelerated(objective, settings)
     if not isinstance(solver, str):
@@ -74,5 +112,6 @@ def method_for(
     else:
         rule = rules.Averaged() if settings.learning_rate is None else rules.Plain()
     if settings.batch_size:
-        return Minibatch(objective, settings, rule, curvature.sample, rng.spawn(1)[0])
+        sample = objective.on(objective.rows.pilot(_RATE_ROWS, rng.spawn(1)[0]))
+        return Minibatch(objective, settings, rule, sample, rng)
     return FullBatch(objective, settings, rule)

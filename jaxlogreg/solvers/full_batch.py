@@ -26,7 +26,7 @@ class FirstOrder:
     remembered: tuple[str, ...] = ("_updates",)  # the attributes that go into a checkpoint
 
     def __init__(self, objective: Objective, settings: Settings) -> None:
-        self._objective, self._settings, self._meter = objective, settings, objective.rows.meter
+        self.objective, self._settings, self._meter = objective, settings, objective.rows.meter
         batch_size = settings.batch_size or objective.rows.n
         self._scaling = (
             scaling.standardised(objective, batch_size)
@@ -36,13 +36,13 @@ class FirstOrder:
         self._updates = 0
 
     def start(self, theta: Array | None) -> Point:
-        return self._objective.evaluate(self._objective.zeros() if theta is None else theta)
+        return self.objective.evaluate(self.objective.zeros() if theta is None else theta)
 
     def _evaluate(self, params: Params) -> Point:
         theta = self._scaling.theta(params)
-        theta[..., -1] *= self._objective.fit_intercept
-        centred = self._objective.centre(theta) if self._objective.centred else theta
-        return self._objective.evaluate(centred)
+        theta[..., -1] *= self.objective.fit_intercept
+        centred = self.objective.centre(theta) if self._settings.precondition else theta
+        return self.objective.evaluate(centred)
 
 
 class Accelerated(FirstOrder):
@@ -64,7 +64,7 @@ class Accelerated(FirstOrder):
             momentum = self._updates / (self._updates + 3)
             ahead = landing + momentum * (landing - self._behind) if momentum else landing
             new = self._evaluate(_unpacked(ahead))
-            if self._objective.rise(point, new) < 0:
+            if self.objective.change(point, new) < 0:
                 self._behind, self._updates, self._rate = (
                     landing,
                     self._updates + 1,

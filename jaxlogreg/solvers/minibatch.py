@@ -60,7 +60,7 @@ class Minibatch(FirstOrder):
         problem = _Problem(
             centre + objective.columns.shift,
             1 / scale,
-            objective.l2 / scale**2,
+            objective.l2[:-1] / scale**2,
             objective.rows.n / objective.total_weight,
             objective.fit_intercept,
         )
@@ -72,7 +72,7 @@ class Minibatch(FirstOrder):
             with own_mode():
                 params = Params(
                     *(
-                        jnp.asarray(part, self._objective.dtype)
+                        jnp.asarray(part, self.objective.dtype)
                         for part in self._scaling.params(point.theta)
                     )
                 )
@@ -82,7 +82,7 @@ class Minibatch(FirstOrder):
     def step(self, point: Point) -> Point | None:
         derived = self._derived_rate(point) if isinstance(self._rule, Averaged) else None
         size = self._batch_size
-        for block, order in self._objective.rows.shuffled(size, self._rng):
+        for block, order in self.objective.rows.shuffled(size, self._rng):
             room, count = -(-len(block.y) // size), -(-len(order) // size)
             rates = schedule.rates(derived or self._settings.learning_rate, self._updates, count)
             self._carry = run(
@@ -111,7 +111,7 @@ class Minibatch(FirstOrder):
         self._before = point.value
 
         def bend(direction: Array) -> Array:
-            direction[..., -1] *= self._objective.fit_intercept
+            direction[..., -1] *= self.objective.fit_intercept
             step = self._scaling.theta(Params(direction[..., :-1], direction[..., -1]))
             return pack(self._scaling.slope(hessian.times(self._sample, theta, step)))
 
@@ -123,7 +123,7 @@ class Minibatch(FirstOrder):
             vector = bend(vector / max(np.linalg.norm(vector), 1e-300))
             largest = float(np.linalg.norm(vector))
         # Far from the optimum rows can be saturated, and the curvature there says too little.
-        floor = 1e-2 * self._objective.rows.class_totals.min() / self._objective.total_weight
+        floor = 1e-2 * self.objective.rows.class_totals.min() / self.objective.total_weight
         scatter = _SCATTER / (1 + self._updates / _DECAY_UPDATES) / self._caution
         stable = 1 / (1 - MOMENTUM) / max(largest, floor)
         return float(min(stable, scatter * self._batch_size / max(trace, largest, floor)))

@@ -45,7 +45,7 @@ def standardised(objective: Objective, batch_size: int) -> Scaling:
         _moments, view, (1 / unit).astype(objective.dtype), cost=objective.cost()
     )
     if not np.isfinite(fourth).all():
-        objective.require_finite()
+        objective.rows.require_finite_once()
     mean *= objective.fit_intercept and not objective.rows.sparse
     # A rare column has a small variance, but dividing by that would let the one batch that meets
     # it throw its coefficient far away. fourth / square is about the square of such an entry.
@@ -53,7 +53,7 @@ def standardised(objective: Objective, batch_size: int) -> Scaling:
         np.maximum(square - mean**2, np.nan_to_num(fourth / square) / (4 * batch_size)) * unit**2
     )
     shares = objective.rows.class_totals / objective.total_weight
-    variance += 2 * objective.l2 / np.mean(shares * (1 - shares))
+    variance += 2 * objective.l2[:-1] / np.mean(shares * (1 - shares))
     shift = objective.columns.shift
     centre = (shift + mean * unit).astype(objective.dtype) - shift  # one that a batch can subtract
     return Scaling(centre, np.sqrt(np.where(variance > 0, variance, 1)))

@@ -1,99 +1,86 @@
-"""With an L1 penalty on wide, sparse rows: steps that read only the columns in play.
+"""With an L1 penalty on many columns: each iteration solves the problem of the columns in play.
 
-Most coefficients are zero and stay so. The descent runs on a copy of the other columns, and each
-iteration ends with a pass over all of them, which shows any that should join.
+Most coefficients are zero and stay so. The others make a narrow problem for the default solver, and
+a pass over all columns then shows any that should join.
 """
 
-from itertools import chain
+from typing import Any
 
 import numpy as np
-from scipy.sparse import vstack
 
-from jaxlogreg.data import threads
-from jaxlogreg.data.host import SparseRows
 from jaxlogreg.maths.arrays import Array
-from jaxlogreg.objective.blocks import BlockCurvature
-from jaxlogreg.objective.columns import Columns
-from jaxlogreg.objective.curvature import Curvature
+from jaxlogreg.objective import bound
 from jaxlogreg.objective.objective import Objective, Point
-from jaxlogreg.solvers.descent import Descent
+from jaxlogreg.preconditioners import ladder
+from jaxlogreg.solvers.auto import Auto
 
-_NEAR = 0.7  # of the penalty; a column with such a slope may well join soon
-_LEAST_COLUMNS, _GROWTH = 2_000, 3  # of a set; and its most, as a multiple of those in use
-_MOST_SHARE = 0.25  # of all columns; more would save too little to copy them
-_FIRST_STEPS, _MOST_STEPS = 8, 50  # for each iteration; they double, as the set settles
-
-
-def for_curvature(curvature: Curvature) -> "WorkingSet | None":
-    suits = curvature.objective.l1 and isinstance(curvature.objective.rows, SparseRows)
-    return WorkingSet(curvature) if suits and isinstance(curvature, BlockCurvature) else None
+_LEAST_COLUMNS, _GROWTH = 100, 2  # of a set; and its size, as a multiple of the columns in use
+_GAIN = 0.1  # of the gap, that an iteration leaves while the set may still change
+_MOST_STEPS = 200  # for one iteration
 
 
-class WorkingSet:
-    _reached: Point  # by the descent on the set
+def default_solver(objective: Objective, tol: float, *args: Any, **options: Any) -> Auto:
+    """`Auto`, on a working set if the Hessian of all columns is dear."""
+    wide = objective.l1 is not None and objective.width > 2 * _LEAST_COLUMNS
+    wide = wide and not ladder.rungs(objective, tol or 1e-15, objective.rows.spare_bytes)[0].dense
+    plain = not wide or objective.unpenalised[:-1].any()
+    return (Auto if plain else WorkingSet)(objective, tol, *args, **options)
 
-    def __init__(self, curvature: BlockCurvature) -> None:
-        self._whole, self._objective = curvature, curvature.objective
-        self._entries: Array = np.zeros(0, np.intp)  # of theta's last axis: columns, and intercept
-        self._steps = _FIRST_STEPS
-        self._last: Point | None = None
 
-    def step(self, point: Point, goal: float) -> Point | None:
-        """A better point; None if this is no way to find one."""
-        wanted: Array = np.atleast_2d((point.theta != 0) | (point.slope != 0)).any(0)
+class WorkingSet(Auto):
+    _part: Auto
+
+    def begin(self, theta: Array | None, ladder: Any = None) -> None:
+        super().begin(theta)
+        self._entries, self._started, self._estimate = np.zeros(0, int), False, np.inf
+
+    @property
+    def estimate(self) -> float:
+        return self._estimate
+
+    def propose(self) -> Array:
+        if not self._started:
+            return self._trial
+        point, objective = self.point, self.objective
+        wanted = np.atleast_2d((point.theta != 0) | (abs(point.gradient) > objective.l1)).any(0)
         wanted[self._entries] = False
-        if (wanted.any() or point is not self._last) and not self._choose(point):
-            return None
-        reached = first = self._reached
-        for _ in range(self._steps):
-            if (new := self._descent.step(reached, goal)) is None:
+        if changed := wanted.any() or not len(self._entries):
+            self._choose()
+        part = self._part
+        goal = max(self._estimate * _GAIN ** (1 if changed else 3), self._goal / 2 / self._looseness)
+        for _ in range(_MOST_STEPS):
+            if not part.step(part.point) or _gap(part.objective, part.point) <= goal:
                 break
-            reached = new
-            if (
-                self._part.gap(new) <= goal / 2
-                and self._part.confirmed_gap(new, goal / 2) <= goal / 2
-            ):
-                break
-        if reached is first:
-            return None
-        self._reached, self._steps = reached, min(2 * self._steps, _MOST_STEPS)
-        theta = self._objective.zeros()
-        theta[..., self._entries] = reached.theta
-        self._last = new = self._objective.evaluate(theta)
-        self._part.gap(reached)
-        self._whole.take_over(self._part, new)
-        return new
+        theta = objective.zeros()
+        theta[..., self._entries] = part.point.theta
+        self.stalled = part.stalled and not changed
+        return theta
 
-    def _choose(self, point: Point) -> bool:
-        objective, rows = self._objective, self._objective.rows
-        assert isinstance(rows, SparseRows)
-        used = np.atleast_2d(point.theta[..., :-1]).any(0)
-        claims = np.where(used, np.inf, np.abs(np.atleast_2d(point.gradient)[:, :-1]).max(0))
-        near = np.flatnonzero(claims > _NEAR * objective.l1)
-        most = max(_LEAST_COLUMNS, _GROWTH * np.count_nonzero(used))
-        columns = np.sort(near[np.argsort(-claims[near])[:most]])
-        if not 0 < len(columns) <= _MOST_SHARE * rows.width:
-            return False
-        parts = threads.in_ranges(
-            lambda blocks: [block.X[:, columns] for block in blocks],
-            rows.blocks(objective.cost(), threads.workers()),
-        )
-        block = rows.block._replace(X=vstack([*chain(*parts)], format="csr"))
-        part = Objective(
-            SparseRows(block, objective.classes, rows.meter),
-            Columns(*(each[columns] for each in objective.columns[:3])),
-            l2=objective.l2,
-            l1=objective.l1,
-            fit_intercept=objective.fit_intercept,
-        )
-        part.dtype = objective.dtype
-        self._entries = np.append(columns, rows.width)
-        self._part = BlockCurvature(part, np.random.default_rng(0))
-        self._descent = Descent(self._part)
-        self._reached = point._replace(
-            **{
-                name: getattr(point, name)[..., self._entries]
-                for name in ("theta", "gradient", "slope")
-            }
-        )
+    def advance(self, new: Point) -> bool:
+        if not new.value < np.inf:
+            raise ValueError("The loss overflows at the starting point. Rescale X, offset or init.")
+        self.point, self._started, self._estimate = new, True, _gap(self.objective, new)
+        if self._tol and (self.stalled or self._estimate * self._looseness <= self._goal):
+            self.finished = self._prove(self._goal)[0].gap <= self._goal
+            self._looseness *= 4
         return True
+
+    def conclude(self) -> None:
+        if not self.finished:
+            self._prove(self._goal)
+
+    def _choose(self) -> None:
+        """The columns in use, and those whose gradient is nearest to their penalty."""
+        objective, theta = self.objective, self.point.theta
+        used = np.atleast_2d(theta[..., :-1]).any(0) | (objective.l1[:-1] == 0)
+        pulls = np.abs(np.atleast_2d(self.point.gradient)).max(0)[:-1] / objective.l1[:-1]
+        size = min(max(_LEAST_COLUMNS, _GROWTH * np.count_nonzero(used)), objective.width)
+        columns = np.sort(np.argpartition(-np.where(used, np.inf, pulls), size - 1)[:size])
+        self._entries = np.append(columns, objective.width)
+        self._part = Auto(objective.restricted(columns), 0.0, self._rng)
+        self._part.start(theta[..., self._entries])
+
+
+def _gap(objective: Objective, point: Point) -> float:
+    """What the bound will be, but for the intercept's small part."""
+    return float(bound.penalty_gap(objective, point, point.gradient * ~objective.unpenalised))

@@ -1,0 +1,149 @@
+"""An upper bound on F - F*, from a feasible point of the dual problem. docs/maths.md derives it.
+
+Give each row probabilities a_i in place of the model's p_i, and let t be the gradient of the loss
+with them. Then
+
+    F - F*  <=  sum_i s_i KL(a_i || p_i)  +  sum_j (penalty_j(w_j) + penalty_j^*(-t_j) + w_j t_j).
+
+The second sum vanishes where t is the penalty's own slope, and a column without a penalty needs
+t_j = 0. A Newton step v brings that about if a sample's rows move by c_i (u_i . v) / chance_i, where
+c_i is the curvature from which its Hessian was made. A poor sample or factor can only make the bound
+large: the moves are kept feasible, and what they leave of t is measured.
+"""
+
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from jaxlogreg.maths import binary, softmax, sums
+from jaxlogreg.maths.arrays import Array, entrywise, namespace
+from jaxlogreg.maths.backend import while_loop
+from jaxlogreg.maths.sums import Block, Params
+from jaxlogreg.objective.objective import Objective, Point, View, dot, pack, unpack
+
+# The bound takes a remainder for rounding error if it is at most this many times eps, of the sum of
+# its terms' sizes. In float64, eps counts as _LEAST_EPS.
+_ROUNDING, _LEAST_EPS = 16, 2.0**-44
+_NOISY_ROWS = 1_000  # with more, the rounding errors of blocks average out
+_REFINEMENTS = 4
+
+
+class Factor(Protocol):
+    """The inverse of a sample's Hessian, on some or all entries of theta."""
+
+    @property
+    def at(self) -> Array:
+        """The theta at which it was made."""
+
+    @property
+    def variances(self) -> Array:
+        """Its diagonal, in the shape of theta: 0 outside those entries."""
+
+    def apply(self, objective: Objective, gradient: Array) -> Array: ...
+
+
+class Bound(NamedTuple):
+    gap: Any  # F - F* is at most this, which includes the allowance
+    allowance: Any  # for rounding errors
+    interior: Any  # whether no move had to be cut short, which shows that an optimum exists
+    reads: Any  # of the sample
+
+
+NONE = Bound(np.float64(np.inf), np.float64(0), np.False_, np.int32(0))
+
+
+def bound(objective: Objective, sample: Objective, factor: Factor, point: Point, goal: Any) -> Bound:
+    """The bound at `point`, by a `factor` made on `sample`. It is refined if it misses the goal."""
+    xp, theta, view = objective.xp, point.theta, sample.view(point.theta)
+    variances = factor.variances
+    # Outside the factor an L2 penalty pays for all of the remainder, and its curvature is known.
+    paid = (variances == 0) & (objective.l2 > 0)
+    averaging = min(1, _NOISY_ROWS / objective.rows.n) ** 0.5
+
+    def refine(state: tuple[Array, Array, Any, Bound]) -> tuple[Array, Array, Any, Bound]:
+        step, remainder, _, last = state
+        step = step - factor.apply(objective, remainder)
+        directions = unpack(xp.stack([factor.at, step]), sample.dtype)
+        divergence, cut, *parts = sample.mean(_move, view, directions, cost=sample.cost(3))
+        moved, sizes = pack(Params(*parts[:2])), pack(Params(*parts[2:]))
+        gradient = (point.gradient + moved) * objective.fitted
+        remainder = objective.subgradient(theta, gradient + 2 * objective.l2 * step)
+        noise, limit = objective.eps * averaging * sizes, rounding(objective) * sizes
+        excused = xp.where(paid, -xp.copysign(noise, gradient), xp.clip(remainder, -limit, limit))
+        errors, logit_errors = abs(excused) + noise, objective.eps * theta * sizes
+        allowance = dot(errors * errors, variances) / 2
+        allowance += dot(logit_errors, logit_errors) / xp.maximum(sizes[..., -1].mean(), 1e-30)
+        gap = penalty_gap(objective, point, gradient - excused, divergence + allowance)
+        settled = (paid | (remainder == excused) | (variances == 0)).all()
+        found = Bound(xp.fmin(gap, xp.inf), allowance, cut == 0, last.reads + 1)
+        return step, remainder, settled | ~(divergence + allowance <= goal), found
+
+    def unsettled(state: tuple[Array, Array, Any, Bound]) -> Any:
+        *_, settled, found = state
+        return ~settled & ~(found.gap <= goal) & (found.reads < _REFINEMENTS)
+
+    first = 0 * theta, objective.subgradient(theta, point.gradient), np.False_, NONE
+    return while_loop(unsettled, refine, first)[-1]
+
+
+def rounding(objective: Objective) -> float:
+    """The relative size below which a sum counts as zero."""
+    return _ROUNDING * max(objective.eps, _LEAST_EPS)
+
+
+def penalty_gap(objective: Objective, point: Point, gradient: Array, rest: Any = 0.0) -> Any:
+    """`rest` plus the penalty's part of the bound, given t plus the L2 penalty's gradient.
+
+    Without L2 a column needs |t_j| <= l1_j. Moving every a_i a share tau of the way to its label
+    shrinks t by that share, and since the dual is concave it costs at most tau * F.
+    """
+    xp, theta, l1, l2 = objective.xp, point.theta, objective.l1, objective.l2
+    strict = objective.fitted & (l2 == 0)
+    if l1 is None:
+        weights = xp.where(l2 > 0, 1 / xp.where(l2 > 0, 4 * l2, 1), 0)
+        gap = rest + dot(gradient * weights, gradient)
+        return xp.where((strict & (gradient != 0)).any(), xp.inf, gap)[()]
+    l1_slope = xp.clip(2 * l2 * theta - gradient, -l1, l1)
+    excess = gradient + l1_slope
+    terms = xp.where(strict, theta * excess, excess * excess / xp.where(l2 > 0, 4 * l2, xp.inf))
+    gap = rest + (l1 * abs(theta) - l1_slope * theta + terms).sum()
+    tau = xp.where(strict & (excess != 0), abs(excess) / (l1 + abs(excess)), 0).max()
+    return xp.where(tau < 1, abs(gap) + tau * point.value, xp.inf)[()]
+
+
+def relative(gap: Any, value: Any) -> Any:
+    """From a bound on F - F* to one on (F - F*) / F*."""
+    xp = namespace(np.float64(value) if isinstance(value, float) else value)
+    return xp.where(gap < value, gap / (value - gap), xp.inf)[()]
+
+
+def _move(block: Block, view: View, directions: Params) -> tuple[Array, ...]:
+    """Sums over the sample: the divergence, the moves cut short, their gradient, and its terms' size.
+
+    No probability may change by more than half of itself. Up to there a change of x times p has a
+    divergence of at most p x^2 (1 + |x| / 2) / 2.
+    """
+    block, family = view.read(block), sums.family(view.params)
+    logits, (then, change) = sums.logits(view.params, block), sums.linear(directions, block)
+    xp, chance = namespace(logits), 1 if block.chance is None else block.chance
+    then = then if block.offset is None else then + block.offset.T
+    wanted = family.residual_change(family.curvature(then, block.y), change)
+    if logits.ndim == 1:
+        room = chance * binary.curvature(logits, block.y)
+        move = xp.clip(wanted, -room / 2, room / 2)
+        cut = move != wanted
+    else:
+        room = chance * softmax.probabilities(logits)
+        likeliest = xp.arange(len(logits))[:, None] == logits.argmax(0)[None]
+        move = xp.where(likeliest, 0, xp.clip(wanted, -room / 2, room / 2))
+        cut = (move != wanted) & ~likeliest
+        move -= likeliest * move.sum(0, keepdims=True)
+    share = abs(move) / xp.maximum(room, np.finfo(room.dtype).tiny)
+    divergences = xp.where(share < 0.51, abs(move) * share * (0.5 + share / 4), 1e30)
+    sizes = abs(family.loss_and_residual(logits, block.y)[1])
+    return (
+        sums.weighted(divergences, block).sum(),
+        sums.weighted(cut.astype(room.dtype), block).sum(),
+        *sums.pull_back(move, block),
+        *sums.pull_back(sizes, block._replace(X=entrywise(abs, block.X))),
+    )

@@ -1,0 +1,1 @@
+def suits(task): return False

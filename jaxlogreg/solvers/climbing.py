@@ -1,0 +1,245 @@
+"""A fit's place on the ladder of preconditioners, on the host.
+
+One rule moves it: rebuild when the steps have cost more than a rebuild would; if they are still
+slow, take the next rung. The dense rung's sample then grows, up to all rows.
+"""
+
+from dataclasses import replace
+from math import inf
+from typing import Any
+
+import numpy as np
+
+from jaxlogreg.maths import sums
+from jaxlogreg.maths.arrays import Array
+from jaxlogreg.maths.sums import Block
+from jaxlogreg.objective import bound
+from jaxlogreg.objective.objective import Objective, Point, View
+from jaxlogreg.preconditioners import dense, importance, ladder
+from jaxlogreg.preconditioners.dense import Dense
+from jaxlogreg.preconditioners.ladder import Preconditioner, Rung
+from jaxlogreg.solvers import loop, step
+from jaxlogreg.solvers.step import State
+
+_PILOT_ROWS, _PILOT_PER_PARAMETER = 4_000, 6
+_FEW_FREE = 500  # unpenalised parameters, that a bound without a Hessian can factor
+_STALE = 0.01  # of F, lost since a factor was made
+_FAR = 0.2  # a step that moves some margin by more is in the loss's tail
+
+
+class Ladder:
+    current: Preconditioner
+    _sample: Objective
+
+    def __init__(
+        self, objective: Objective, tol: float, rng: np.random.Generator, shared: Any = None
+    ) -> None:
+        """A `shared` preconditioner, of another fit on the same rows, is the first rung."""
+        self._objective, self._rng, self._memory = objective, rng, objective.rows.spare_bytes
+        self.plan = loop.Plan.of(objective, tol, self._memory)
+        self._rungs, self._shared = list(self.plan.rungs), shared
+        if shared is not None:
+            self._rungs.insert(0, Rung(inf))
+        self._precise = self._by_importance = self._renewed = False
+        self._built: Point | None = None
+        self._passes = 0  # with earlier preconditioners
+        self._draw()
+
+    @property
+    def looseness(self) -> float:
+        """A low guess at the ratio of the bound to the estimate."""
+        return max(self._objective.rows.n / self._sample.rows.n / 3, 1) if self._rung.dense else 1.0
+
+    @property
+    def _rung(self) -> Rung:
+        return self._rungs[0]
+
+    @property
+    def _whole(self) -> bool:
+        return self._sample.rows.n >= self._objective.rows.n
+
+    def first_theta(self, theta: Array | None) -> Array:
+        """A warm start as it is, or else the optimum of a sample. A pilot shows what to draw."""
+        objective, warm = self._objective, theta is not None
+        theta = objective.null_model() if theta is None else theta
+        if not self._rung.dense or self._whole:
+            return theta
+        pilot, typical, size = self._sample, objective.columns.typical(), self.plan.sample_size
+        theta = theta if warm else self._solved(pilot, theta, typical)
+        smooth = replace(pilot, l1=None)
+        uneven = importance.is_needed(smooth, theta, size)
+        if not uneven and 1.5 * pilot.rows.n > size:
+            return theta
+        factor = dense.build(loop.with_slight_ridge(smooth, typical), theta, floor=step.FLOOR, rough=True)
+        if uneven:
+            self._draw_by_importance(pilot.evaluate(theta), factor, size)
+        else:
+            self._sample = self._uniform(size)
+        first = None if uneven or objective.l1 is not None else factor
+        return theta if warm or self._whole else self._solved(self._sample, theta, typical, first)
+
+    def prepare(self, point: Point) -> None:
+        """Make the first preconditioner, unless there is one for this theta."""
+        if self._shared is not None and self._rung.cost == inf:
+            self.current, self._built = self._shared, point
+        elif self._built is None:
+            near = self._rung.dense and not self._whole
+            self._build(point, step.FLOOR * (point.theta.size / self._sample.rows.n if near else 1))
+
+    def improve(self, state: State, aim: float, *, urgent: bool) -> bool:
+        """Make a better preconditioner, if that pays or is `urgent`. Returns whether it did."""
+        objective, rung = self._objective, self._rung
+        if len(self._rungs) > 1 and (urgent or step.is_slow(objective, state, aim, self._rungs[1].cost)):
+            self._climb()
+        elif not (urgent or step.should_rebuild(objective, state, aim, rung, self._passes)):
+            return False
+        elif rung.dense and not self._whole:
+            assert self._built is not None
+            stale = self._built.value - state.point.value > _STALE * state.point.value
+            self._renewed = not self._renewed and (stale or self._by_importance)
+            if not self._renewed:
+                self._enlarge(state.point)
+        self._rebuild(state)
+        return True
+
+    def mend_proof(self, state: State) -> bool:
+        """After a bound that showed nothing: refresh the factor, or else enlarge its sample."""
+        if not self._rung.dense or (self.is_fresh(state) and self._whole):
+            return False
+        self._renewed = not (self._renewed or self.is_fresh(state))
+        if not (self._renewed or self._whole):
+            self._enlarge(state.point)
+        self._rebuild(state)
+        return True
+
+    def climb_for_proof(self, state: State) -> bool:
+        """Go to the dense rung, if there is one and the penalty cannot vouch for the fit."""
+        if self._rung.dense or not self._rungs[-1].dense or self._free is not None:
+            return False
+        self._rungs = self._rungs[-2:]
+        self._climb()
+        self._rebuild(state)
+        return True
+
+    def mistrust_sample(self, point: Point) -> None:
+        if self._rung.dense and not self._whole and point.value < inf:
+            self._enlarge(point)
+
+    def is_fresh(self, state: State) -> bool:
+        """Whether the preconditioner is as good as a new one would be."""
+        return not self._rung.dense or (self._built is not None and self._built is state.point)
+
+    def is_exhausted(self, state: State) -> bool:
+        """Whether the best preconditioner has been tried here, and has led nowhere."""
+        assert self._built is not None
+        last = len(self._rungs) == 1 and (self._whole or not self._rung.dense)
+        return last and not self._built.value - state.point.value > state.point.noise
+
+    def needs_float64(self, tol: float) -> bool:
+        """Whether the factor would turn float32's rounding errors into a gap of `tol`."""
+        if not (tol and isinstance(self.current, Dense) and self._rung.dense):
+            return False
+        return bool(self._objective.eps**2 * self.current.condition > tol)
+
+    def proof_needs_float64(self) -> bool:
+        """Whether there are directions whose curvature neither a factor nor a penalty shows."""
+        if not self._rung.dense:
+            return self._free is None or bool((self._objective.l2[:-1] == 0).sum() > len(self._free))
+        flat = getattr(self.current, "flat", None)
+        return flat is not None and len(flat) > 0
+
+    def in_float64(self) -> Objective:
+        self._objective, self._sample = self._objective.in_float64(), self._sample.in_float64()
+        return self._objective
+
+    def prove(self, point: Point, goal: float) -> tuple[bound.Bound, Dense]:
+        objective, free = self._objective, self._free
+        if self._rung.dense:
+            return loop.prove(objective, self._sample, self.current, point, goal)
+        few = free is not None and not len(free)
+        sample = self._uniform(loop.PROOF_ROWS if few else objective.rows.n)
+        return loop.prove(objective, sample, None, point, goal, () if free is None else free)
+
+    def prove_anew(self, other: Objective, point: Point, goal: float) -> bound.Bound:
+        """For another objective on the same rows."""
+        if not self._rung.dense or other.l1 is not None:
+            return bound.NONE
+        sample = replace(other, rows=self._sample.rows)
+        return bound.bound(other, sample, dense.precise(sample, point.theta), point, goal)
+
+    def build_at_zero(self, other: Objective) -> Any:
+        """A preconditioner of the present kind, for another objective on the same rows."""
+        rung = self._rung if self._rung.cost < inf else Rung(3.0)
+        return ladder.build(rung, other, replace(other, rows=self._sample.rows), other.zeros(), None, rough=False)
+
+    def moves_far(self, state: State) -> bool:
+        """Whether the next step would move a margin of the sample far."""
+        sample = self._sample
+        return bool(sample.rows.sum(_count_far, sample.view(state.line.direction), cost=sample.cost())[0])
+
+    @property
+    def _free(self) -> Array:
+        """The unpenalised columns, if they are few."""
+        free = np.flatnonzero(self._objective.unpenalised[:-1])
+        return free if len(free) * self._objective.logits_per_row <= _FEW_FREE else None
+
+    def _climb(self) -> None:
+        self._rungs.pop(0)
+        self._draw(pilot=False)
+
+    def _draw(self, *, pilot: bool = True) -> None:
+        size = self.plan.sample_size if self._rung.dense else self.plan.block_sample_size
+        small = max(_PILOT_ROWS, _PILOT_PER_PARAMETER * self._objective.zeros().size)
+        if pilot and self._rung.dense and 2 * small < size < self._objective.rows.n:
+            size = small
+        if self._rung.blocks:
+            self._sample = self._objective.on(self._objective.rows.pilot(size, self._rng))
+        else:
+            self._sample = self._uniform(size) if self._rung.dense else self._objective
+
+    def _uniform(self, size: int) -> Objective:
+        objective, rows = self._objective, self._objective.rows
+        if size >= rows.n and (rows.in_place or rows.n > ladder.SMALL):
+            return replace(objective, rows=rows.host_view())
+        return objective.on(rows.pilot(size, self._rng))
+
+    def _enlarge(self, point: Point) -> None:
+        size = 2 * self._sample.rows.n if self._by_importance else self.plan.sample_size
+        factor = self.current if self._built is not None else None
+        if not isinstance(factor, Dense):
+            smooth = loop.with_slight_ridge(replace(self._sample, l1=None), self._objective.columns.typical())
+            factor = dense.build(smooth, point.theta, floor=step.FLOOR)
+        self._draw_by_importance(point, factor, size)
+
+    def _draw_by_importance(self, point: Point, factor: Dense, size: int) -> None:
+        objective, self._by_importance = self._objective, True
+        if 2 * size > objective.rows.n or size > ladder.most_rows(objective, self._memory):
+            self._sample = replace(objective, rows=objective.rows.host_view())
+        else:
+            self._sample = objective.on(importance.draw(objective, point, factor, size, self._rng))
+
+    def _solved(self, sample: Objective, theta: Array, typical: Array, first: Any = None) -> Array:
+        sample.rows.require_finite = self._objective.rows.require_finite  # type: ignore[method-assign]
+        return loop.solve_sample(sample, theta, typical, first)
+
+    def _rebuild(self, state: State) -> None:
+        self._passes += int(state.progress.passes)
+        self._build(state.point, step.floor(self._objective, state))
+
+    def _build(self, point: Point, floor: float) -> None:
+        objective, sample, theta = self._objective, self._sample, point.theta
+        vars(self).pop("current", None)  # two would be large
+        if self._rung.dense:
+            self._rungs[0] = Rung(ladder.dense_cost(objective, sample.rows.n), dense=True)
+        if not self._precise:
+            self.current = ladder.build(self._rung, objective, sample, theta, floor)
+            self._precise = isinstance(self.current, Dense) and bool(self.current.weak)
+        if self._precise:
+            self.current = dense.precise(sample, theta, floor=floor)
+        self._built = point
+
+
+def _count_far(block: Block, view: View) -> tuple[Array]:
+    block = view.read(block)
+    margins = sums.family(view.params).margins(sums.linear(view.params, block), block.y)
+    return (sums.weighted((abs(margins) > _FAR).astype(margins.dtype), block).sum(),)

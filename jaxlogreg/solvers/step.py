@@ -1,0 +1,231 @@
+"""The default solver's step: preconditioned L-BFGS, with the line search folded in.
+
+    state = start(objective, preconditioner, point, memory)
+    while ...:
+        state = step(objective, preconditioner, state, objective.evaluate(state.trial))
+
+Both functions are pure and have fixed shapes, so they run eagerly or compiled. With a fresh dense
+preconditioner and an empty memory a step is Newton's. With an L1 penalty it is the proximal Newton
+step if the Hessian is there, and else that of L-BFGS within an orthant.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxlogreg.maths.arrays import Array
+from jaxlogreg.maths.backend import cond, select
+from jaxlogreg.objective import bound
+from jaxlogreg.objective.objective import Objective, Point, dot
+from jaxlogreg.preconditioners.dense import Dense
+from jaxlogreg.preconditioners.ladder import SMALL, Preconditioner, Rung
+from jaxlogreg.preconditioners.lasso import Lasso
+from jaxlogreg.solvers.lbfgs import Memory
+
+_ARMIJO = 1e-4  # of the decrease that the directional derivative promises
+_PARABOLA = 0.04  # of that decrease: how far F may stray from a parabola along a step
+_STEEP = 0.33  # in the loss's exponential tail, Newton's step leaves 1 / e of the derivative
+_LONGER = 3  # times a step that has left more than that
+_MOST_SCALE = 100  # times the preconditioner
+_POLISH = 4  # small data is polished while each step shrinks the gap by this factor
+_PATIENCE = 16  # passes without progress
+FLOOR = 0.01  # see `hessian`; it falls with the gap
+
+
+class Line(NamedTuple):
+    """Where the next trial lies."""
+
+    base: Point  # an evaluated point, or the minimum of a parabola through two
+    direction: Array
+    length: Any
+    decrement: Any  # the decrease that the quadratic model promises
+    scale: Any  # of the preconditioner
+    first: Any  # whether this is the first line from the best point
+    extending: Any  # whether it goes on from a step that was too short
+
+
+class Progress(NamedTuple):
+    """Since the preconditioner was built."""
+
+    estimate: Any  # of the gap that the bound would show, were the sample all rows
+    least: Any  # of those estimates
+    ratio: Any  # of the last to the one before
+    pace: Any  # a running mean of the ratio's logarithm
+    passes: Any
+    idle: Any  # passes that have lowered neither F nor the least estimate
+
+
+class State(NamedTuple):
+    point: Point  # the best so far
+    trial: Array
+    accepted: Any  # whether the last trial became that point
+    line: Line
+    memory: Memory
+    progress: Progress
+
+
+def start(objective: Objective, preconditioner: Preconditioner, point: Point, memory: Memory) -> State:
+    """A Hessian knows better than the memory, which is kept only beside parts of one."""
+    memory = memory.cleared() if isinstance(preconditioner, Dense | Lasso) else memory
+    line = _new_line(objective, preconditioner, point, memory, np.float64(1), np.True_)
+    estimate = line.decrement
+    if not isinstance(preconditioner, Dense):
+        estimate = _estimate(objective, preconditioner, point, line)
+    zero = np.float64(0)
+    progress = Progress(estimate, estimate, zero, zero, np.int32(0), np.int32(0))
+    return State(point, _trial(objective, preconditioner, line), np.False_, line, memory, progress)
+
+
+def step(objective: Objective, preconditioner: Preconditioner, state: State, new: Point) -> State:
+    """Take in the evaluated trial, and propose the next."""
+    xp, line, base, smooth = objective.xp, state.line, state.line.base, objective.l1 is None
+    move, change = new.theta - base.theta, new.gradient - base.gradient
+    derivative = dot(base.gradient, move) + objective.l1_change(base.theta, new.theta)
+    sy, rise = dot(move, change), objective.change(base, new)
+    descends, convex = derivative < 0, (sy > 0) & (new.value < xp.inf)
+    sufficient = descends & (rise <= _ARMIJO * derivative)
+    improves = rise < 0 if base is state.point else objective.change(state.point, new) < 0
+    accepted = improves & (sufficient | ~line.first)
+    point = select(accepted, new, state.point)
+
+    # On a parabola, the value and the gradient at the line's minimum follow from those at its ends.
+    # The next step starts there, which is an exact line search for nothing.
+    parabola = smooth & descends & convex & (-derivative <= 4 * sy)
+    parabola &= abs(rise - derivative - sy / 2) <= -_PARABOLA * derivative
+    parabola &= accepted | (state.progress.idle < 3)
+    best = -derivative / sy
+    extends = smooth & accepted & ~parabola & (derivative + sy < _STEEP * derivative)
+    retreats = ~accepted & ~parabola & line.first
+
+    memory = state.memory
+    if not isinstance(preconditioner, Lasso):
+        within = change if smooth else change * (move != 0)
+        memory = cond(convex & (accepted | parabola), lambda: memory.add(move, within, sy), memory)
+
+    def interpolated() -> Point:
+        value, gradient = base.value + best * derivative / 2, base.gradient + best * change
+        return Point(base.theta + best * move, value, gradient, new.noise)
+
+    def next_line() -> Line:
+        scale = select(parabola, line.scale * xp.sqrt(best), line.scale)
+        if not isinstance(preconditioner, Dense | Lasso):
+            scale = cond(
+                accepted & convex & ~parabola,
+                lambda: sy / dot(within, preconditioner.apply(objective, within)),
+                scale,
+            )
+        scale, origin = xp.fmin(scale, _MOST_SCALE), cond(parabola, interpolated, point)
+        return _new_line(objective, preconditioner, origin, memory, scale, ~parabola)
+
+    shorter = line._replace(length=line.length * _shorter(xp, rise, derivative, sy))
+    longer = line._replace(base=new, length=line.length * _LONGER, first=np.False_, extending=np.True_)
+    line = cond(~(extends | retreats), next_line, select(extends, longer, shorter))
+    progress = _progress(objective, preconditioner, state, point, line, accepted)
+    return State(point, _trial(objective, preconditioner, line), accepted, line, memory, progress)
+
+
+def is_near(
+    objective: Objective, preconditioner: Preconditioner, state: State, goal: Any, polish: bool = True
+) -> Any:
+    """Whether the estimate is within `goal`. Small data is then polished, while that is quick."""
+    progress = state.progress
+    near = (progress.estimate <= goal) & ~state.line.extending
+    if not (polish and objective.rows.n <= SMALL and isinstance(preconditioner, Dense | Lasso)):
+        return near
+    rounding = max(1e-17, 100 * objective.eps**2) * state.point.value
+    return near & ((progress.estimate <= rounding) | (progress.ratio * _POLISH > 1))
+
+
+def passes_left(state: State, goal: Any, xp: Any) -> Any:
+    """Until the estimate is within `goal`, at the present pace."""
+    progress = state.progress
+    return xp.log(xp.maximum(progress.estimate / goal, 1)) / xp.maximum(-progress.pace, 1e-9)
+
+
+def is_slow(objective: Objective, state: State, goal: Any, cost: float) -> Any:
+    """Whether a preconditioner of this cost, in passes, would save more than that."""
+    waited = (state.progress.passes >= max(cost / 3, 1)) & state.accepted & ~state.line.extending
+    return waited & (passes_left(state, goal, objective.xp) > cost + 2)
+
+
+def should_rebuild(objective: Objective, state: State, goal: Any, rung: Rung, earlier: Any) -> Any:
+    """Parts of a Hessian are no cure, so they are rebuilt less often as the `earlier` passes add up."""
+    due = rung.dense or state.progress.passes >= objective.xp.maximum(rung.cost, earlier / 2)
+    return due & is_slow(objective, state, goal, rung.cost)
+
+
+def looseness(xp: Any, state: State, found: bound.Bound, before: Any) -> Any:
+    """How far below the goal the estimate must be before the bound is tried again."""
+    measured = 1.2 * found.gap / state.progress.estimate
+    return select(measured < 100 * before, xp.maximum(measured, 1.5 * before), 100 * before)
+
+
+def is_stuck(state: State) -> Any:
+    """Whether rounding error hides any further progress."""
+    progress = state.progress
+    return (progress.idle > _PATIENCE + progress.passes // 4) | ~(state.line.decrement > 0)
+
+
+def floor(objective: Objective, state: State) -> Any:
+    """For the next preconditioner. Near the optimum it must not hide the true curvature."""
+    return FLOOR * objective.xp.fmin(state.line.decrement / state.point.value, 1)
+
+
+def _new_line(
+    objective: Objective, preconditioner: Any, base: Point, memory: Memory, scale: Any, first: Any
+) -> Line:
+    xp, theta = objective.xp, base.theta
+    gradient = objective.subgradient(theta, base.gradient)
+    if isinstance(preconditioner, Lasso):
+        direction = preconditioner.minimise(objective, base)
+        derivative = dot(base.gradient, direction) + objective.l1_change(theta, theta + direction)
+    else:
+        direction = memory.apply(gradient, lambda g: scale * preconditioner.apply(objective, g))
+        if objective.l1 is not None:  # a zero may leave only downhill
+            held = (theta == 0) & (direction * gradient <= 0) & (objective.l1 > 0)
+            direction = xp.where(held, 0, direction)
+        direction = -direction
+        derivative = dot(gradient, direction)
+    return Line(base, direction, np.float64(1), abs(derivative) / 2, scale, first, np.False_)
+
+
+def _trial(objective: Objective, preconditioner: Preconditioner, line: Line) -> Array:
+    """With L1, coefficients stop where they reach zero, unless the model has chosen their signs."""
+    theta = line.base.theta
+    trial = objective.centre(theta + line.length * line.direction)
+    if objective.l1 is None or isinstance(preconditioner, Lasso):
+        return trial
+    return objective.xp.where((trial * theta < 0) & (objective.l1 > 0), 0, trial)
+
+
+def _shorter(xp: Any, rise: Any, derivative: Any, sy: Any) -> Any:
+    """The secant suits a parabola. Far out F is a straight line, and its tangent does better."""
+    guess = xp.minimum(-derivative / sy, 1 - rise / (derivative + sy))
+    return select(rise < xp.inf, xp.fmin(xp.maximum(guess, 1e-3), 0.5), 0.01)
+
+
+def _estimate(objective: Objective, preconditioner: Preconditioner, point: Point, line: Line) -> Any:
+    if isinstance(preconditioner, Dense):
+        return abs(dot(point.gradient, preconditioner.apply(objective, point.gradient))) / 2
+    if isinstance(preconditioner, Lasso):
+        return line.decrement
+    # Without a Hessian the penalty must vouch for the fit; the bound adds little to its part.
+    penalised = point.gradient * ~objective.unpenalised
+    return line.decrement + bound.penalty_gap(objective, point, penalised)
+
+
+def _progress(
+    objective: Objective,
+    preconditioner: Preconditioner,
+    state: State,
+    point: Point,
+    line: Line,
+    accepted: Any,
+) -> Progress:
+    xp, old = objective.xp, state.progress
+    estimate = cond(accepted, lambda: _estimate(objective, preconditioner, point, line), old.estimate)
+    ratio, passes = xp.fmin(xp.maximum(estimate / old.estimate, 1e-30), 1e3), old.passes + 1
+    pace = old.pace + (xp.log(ratio) - old.pace) * xp.minimum(3 / (passes + 2), 1)
+    gained = (state.point.value - point.value > point.noise) | (estimate < 0.9 * old.least)
+    least = select(gained, estimate, old.least)
+    return Progress(estimate, xp.fmin(least, old.least), ratio, pace, passes, select(gained, 0, old.idle + 1))
