@@ -1,14 +1,11 @@
 """`jaxlogreg demo`: the product in one screen."""
 
-import warnings
 from importlib.util import find_spec
 from typing import Any
 
 import jax
 import numpy as np
-from rich import box
 from rich.console import Console
-from rich.table import Table
 from sklearn.datasets import load_breast_cancer
 
 import jaxlogreg as jl
@@ -32,25 +29,17 @@ def run() -> None:
         f"Hand gradient against jax.grad: largest relative difference {_disagreement(*train):.0e}\n"
     )
 
-    table = Table("solver", "status", box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    for heading in ("objective", "gap", "passes", "seconds", "accuracy"):
-        table.add_column(heading, justify="right")
     # So few rows would stay on the host. On a GPU, the demo is there to try the card.
     placed = (jax.numpy.asarray(train[0], np.float32), train[1]) if accelerators() else train
-    with warnings.catch_warnings(action="ignore", category=jl.FitWarning):  # the table says it
-        models = {name: jl.fit(*placed, l2=_L2, solver=each) for name, each in _solvers().items()}
-    best = min(model.history.objective[-1] for model in models.values())
-    for name, model in models.items():
-        objective, accuracy = (
-            model.history.objective[-1],
-            np.mean(model.predict(test[0]) == test[1]),
-        )
-        figures = f"{objective:.8f}", f"{objective / best - 1:.0e}", str(model.passes)
-        seconds = f"{model.history.seconds[-1]:.3f}"
-        table.add_row(name, model.status, *figures, seconds, f"{accuracy:.1%}")
-    console.print(table)
-    console.print(f"\nPasses: {_which_pass(models['auto'])}.")
-    console.print("The gap is relative to the best objective. Seconds leave out compiling.")
+    model = jl.fit(*placed, l2=_L2)
+    console.print(
+        f"Solver auto {model.status} in {model.passes} passes, with a test accuracy of "
+        f"{model.evaluate(*test).accuracy:.1%}.\nPasses: {_which_pass(model)}.\n"
+    )
+    rates = {"optax.adam": [0.01, 0.1, 1]} if find_spec("optax") else None
+    comparison = jl.compare(*train, _solvers(), l2=_L2, learning_rates=rates, validation=test)
+    console.print(repr(comparison), markup=False, soft_wrap=True)
+    console.print("\nThe gap is a proved bound on (F - F*) / F*. Seconds leave out compiling.")
     if not find_spec("optax"):
         console.print("Install optax to compare Adam and L-BFGS too.")
 
@@ -73,5 +62,5 @@ def _solvers() -> dict[str, Any]:
     if find_spec("optax"):
         import optax
 
-        solvers |= {"optax.adam": optax.adam(0.1), "optax.lbfgs": optax.lbfgs()}
+        solvers |= {"optax.adam": optax.adam, "optax.lbfgs": optax.lbfgs()}
     return solvers

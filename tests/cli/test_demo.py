@@ -15,4 +15,6 @@ def test_demo(has_optax, monkeypatch):
     assert re.search(r"Passes: .*kernel", result.output)
     assert float(re.search(r"relative difference (\S+)", result.output)[1]) < 1e-10
     assert re.search(r"auto +converged", result.output)
+    assert float(re.search(r"^auto .* (\S+e-\d+)", result.output, re.MULTILINE)[1]) < 1e-7
+    assert result.output.count("optax.adam") == 3 * has_optax
     assert ("optax.lbfgs" in result.output) == has_optax
