@@ -88,7 +88,7 @@ def _draw(ax: Any, comparison: Comparison, cost: str, field: str, styles: dict[A
         lines += ax.plot(x, median, markersize=3.5, markevery=0.12 if len(x) > 12 else 1, **style)
     ax.set_xscale("log" if logarithmic else "linear")
     if not logarithmic:
-        ax.locator_params("x", nbins=5)
+        ax.locator_params("x", nbins=5, integer=cost == "epochs", steps=[1, 2, 5, 10])
     ax.grid(color="0.9", linewidth=0.6)
     ax.set_axisbelow(True)
     ax.spines[["top", "right"]].set_visible(False)
