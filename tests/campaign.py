@@ -17,7 +17,7 @@ from jaxlogreg import FitWarning, fit
 from tests import awkward, oracle
 
 
-_ORACLE_ERROR = 1e-11  # the rounding of its own objective, on the worst of these problems
+_ORACLE_ERROR = 1e-12  # the rounding of its own objective, on the worst of these problems
 
 
 def problem(seed, largest=40_000):
@@ -89,7 +89,7 @@ def verdict(X, y, options):
         theta = reference.as_theta(model.coef, model.intercept + model.coef @ centre)
         best = reference.minimum(Problem(X - centre, y, options["l2"], options["l1"]), theta)
     else:
-        best = oracle.optimum(X, y, **options)[0]
+        best = oracle.objective(oracle.optimum(X, y, **options)[1], X, y, **options)
     gap = oracle.objective(model.params, X, y, **options) / best - 1
     if gap > model.gap + _ORACLE_ERROR or (model.status == "converged" and model.gap > 1e-7):
         return f"A GAP OF {gap:.1e}, ABOVE {model.gap:.1e}", model
@@ -106,7 +106,8 @@ def is_separable(X, y, fit_intercept):
     X = X / np.array([np.median(np.abs(x[x != 0])) if x.any() else 1 for x in X.T])
     X /= np.maximum(np.linalg.norm(X, axis=1, keepdims=True), 1e-300)
     _, sizes, axes = np.linalg.svd(np.linalg.qr(X, mode="r"), full_matrices=False)
-    X = X @ (axes.T / sizes)[:, sizes > 1e-13 * sizes[0]]
+    real = sizes > 1e-13 * sizes[0]
+    X = X @ (axes[real].T / sizes[real])
     X /= np.maximum(np.linalg.norm(X, axis=1, keepdims=True), 1e-300)
     signs = [np.eye(classes)[y] - np.eye(classes)[(y + k) % classes] for k in range(1, classes)]
     margins = np.vstack([np.hstack([X * s[:, None] for s in sign.T[1:]]) for sign in signs])

@@ -125,9 +125,8 @@ def hessian(
     """
     params, data = arguments.read(params, X, y, sample_weight, offset)
     side = params.coef.size + params.intercept.size
-    unlabelled = data._replace(y=jnp.zeros(len(data.X)))
     (mean,) = row_mean(
-        lambda block: sums.hessian(block, params), unlabelled, params, rows_per_block(side, 1024)
+        lambda block: sums.hessian(block, params), data, params, rows_per_block(side, 1024)
     )
     l2 = jnp.pad(jnp.atleast_2d(arguments.penalty(l2, params)), ((0, 0), (0, 1)))
     return _unless_bad_labels(mean + jnp.diag(2 * l2.ravel()), data)

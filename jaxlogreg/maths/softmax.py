@@ -62,16 +62,9 @@ def _cross_entropy(logits: Array, y: Array) -> tuple[Array, Array]:
     return loss, residual - with_own_class(others, likeliest, -others.sum(0))
 
 
-def curvature(logits: Array, y: Array, trace: Array = None) -> Array:
-    """p, which stands for diag(p) - p p^T; given a `trace`, with `binary.least_probability`."""
-    if trace is None:
-        return probabilities(logits)
-    behind = logits.max(0, keepdims=True) - logits
-    odds = namespace(logits).exp(-behind) + binary.least_probability(behind, 0, trace)
-    total = odds.sum(0)
-    least = total * binary.least_probability(own_class(behind, y), 1, trace)
-    odds = with_own_class(odds, y, namespace(logits).maximum(own_class(odds, y), least))
-    return odds / odds.sum(0, keepdims=True)
+def curvature(logits: Array, y: Array = None) -> Array:
+    """p, which stands for diag(p) - p p^T."""
+    return probabilities(logits)
 
 
 def residual_change(p: Array, logit_change: Array) -> Array:

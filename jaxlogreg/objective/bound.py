@@ -24,7 +24,7 @@ from jaxlogreg.objective.objective import Objective, Point, View, dot, pack, unp
 # The bound takes a remainder for rounding error if it is at most this many times eps, of the sum of
 # its terms' sizes. In float64, eps counts as _LEAST_EPS.
 _ROUNDING, _LEAST_EPS = 16, 2.0**-44
-_NOISY_ROWS = 1_000  # with more, the rounding errors of blocks average out
+_NOISY_ROWS = 4_000  # with more, the rounding errors of blocks average out
 _REFINEMENTS = 4
 
 
@@ -57,7 +57,8 @@ def bound(objective: Objective, sample: Objective, factor: Factor, point: Point,
     xp, theta, view = objective.xp, point.theta, sample.view(point.theta)
     variances = factor.variances
     # Outside the factor an L2 penalty pays for all of the remainder, and its curvature is known.
-    paid = (variances == 0) & (objective.l2 > 0)
+    covered = xp.atleast_2d(variances).any(0) & objective.smooth
+    paid, pinned = (variances == 0) & ~covered & (objective.l2 > 0), (variances == 0) & covered
     averaging = min(1, _NOISY_ROWS / objective.rows.n) ** 0.5
 
     def refine(state: tuple[Array, Array, Any, Bound]) -> tuple[Array, Array, Any, Bound]:
@@ -69,12 +70,15 @@ def bound(objective: Objective, sample: Objective, factor: Factor, point: Point,
         gradient = (point.gradient + moved) * objective.fitted
         remainder = objective.subgradient(theta, gradient + 2 * objective.l2 * step)
         noise, limit = objective.eps * averaging * sizes, rounding(objective) * sizes
+        if theta.ndim == 2:  # the class that the factor holds still gets all the others' errors
+            limit = xp.where(pinned, limit.sum(0), limit)
         excused = xp.where(paid, -xp.copysign(noise, gradient), xp.clip(remainder, -limit, limit))
         errors, logit_errors = abs(excused) + noise, objective.eps * theta * sizes
         allowance = dot(errors * errors, variances) / 2
         allowance += dot(logit_errors, logit_errors) / xp.maximum(sizes[..., -1].mean(), 1e-30)
-        gap = penalty_gap(objective, point, gradient - excused, divergence + allowance)
-        settled = (paid | (remainder == excused) | (variances == 0)).all()
+        gap = penalty_gap(objective, point, gradient - excused, divergence)
+        gap = (xp.sqrt(gap) + xp.sqrt(allowance)) ** 2
+        settled = ((remainder == excused) | ((variances == 0) & ~pinned)).all()
         found = Bound(xp.fmin(gap, xp.inf), allowance, cut == 0, last.reads + 1)
         return step, remainder, settled | ~(divergence + allowance <= goal), found
 

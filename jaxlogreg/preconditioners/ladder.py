@@ -42,7 +42,7 @@ class Rung(NamedTuple):
 
 
 def rungs(objective: Objective, tol: float, memory: float) -> list[Rung]:
-    """Those worth having, with so many bytes to spare. Each costs at least twice the last."""
+    """Those worth having, with so many bytes to spare. Each costs several times the last."""
     rows, width, classes = objective.rows, objective.width, objective.logits_per_row
     product, work = _machine(rows).product, pass_work(objective)
     found = [Rung(3.0)]
@@ -57,10 +57,10 @@ def rungs(objective: Objective, tol: float, memory: float) -> list[Rung]:
             found.append(Rung(reads + classes * each, columns, classes))
     if 40 * prod(objective.shape) ** 2 <= 2 * memory:
         found.append(Rung(dense_cost(objective, sample_size(objective, tol, memory)), dense=True))
-    first = max((i for i, rung in enumerate(found) if rung.cost <= _AT_ONCE), default=0)
     kept = [found[-1]]
-    for rung in reversed(found[first:-1]):
-        kept += [rung] * (2 * rung.cost < kept[-1].cost)
+    for rung in reversed(found[:-1]):
+        if kept[-1].cost > _AT_ONCE and (3 * rung.cost < kept[-1].cost or not rung.blocks):
+            kept.append(rung)
     return kept[::-1]
 
 

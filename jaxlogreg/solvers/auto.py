@@ -188,7 +188,8 @@ class Auto:
             return self._widen()
         found, factor = self._bound_on_the_rest() if self.separation and self.ridge is None else self._prove(self._goal)
         proved = found.gap <= self._goal
-        if objective.dtype == np.float32 and not proved and found.allowance > self._goal / 2:
+        noisy = found.allowance > self._goal / 10 or self._failures >= 2
+        if objective.dtype == np.float32 and not proved and noisy:
             return self._widen()
         self._failures += not proved
         if self.separation and self.ridge is None:

@@ -20,7 +20,7 @@ from jaxlogreg.preconditioners import dense
 from jaxlogreg.preconditioners.blocks import Blocks, Diagonal
 
 _DAMPING = 1e-9  # of a column's typical square, so that the preconditioner has no flat direction
-_CG_STEPS = 300
+_CG_STEPS = 20, 300  # with a dense preconditioner, and with another
 _VANISHED = 1e-4  # of the iterate: with less in the null space, nothing is there
 _LP_ROWS, _LP_DIRECTIONS = 5_000, 200
 
@@ -76,7 +76,7 @@ def _null_part(design: Objective, theta: Array, build: Build) -> Array:
     movable = np.atleast_2d(theta != 0).any(0) | (np.arange(len(typical)) == design.width)
     direction, search, last = theta, zero, 1.0
     residual = hessian.times(design, zero, theta[None])[0] * movable
-    for _ in range(_CG_STEPS):
+    for _ in range(_CG_STEPS[not isinstance(preconditioner, dense.Dense)]):
         solved = preconditioner.apply(design, residual) * movable
         left = np.abs(direction * typical).max()
         if left < _VANISHED * size:

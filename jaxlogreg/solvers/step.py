@@ -24,7 +24,9 @@ from jaxlogreg.solvers.lbfgs import Memory
 
 _ARMIJO = 1e-4  # of the decrease that the directional derivative promises
 _PARABOLA = 0.04  # of that decrease: how far F may stray from a parabola along a step
-_STEEP = 0.33  # in the loss's exponential tail, Newton's step leaves 1 / e of the derivative
+_LINEAR = 0.05  # of the gap, left by a step; with less, errors of interpolation would outweigh it
+# Of the derivative, that a step may leave: Newton's, which leaves 1 / e in the loss's tail; others.
+_STEEP = 0.33, 0.9
 _LONGER = 3  # times a step that has left more than that
 _MOST_SCALE = 100  # times the preconditioner
 _POLISH = 4  # small data is polished while each step shrinks the gap by this factor
@@ -38,6 +40,7 @@ class Line(NamedTuple):
     base: Point  # an evaluated point, or the minimum of a parabola through two
     direction: Array
     length: Any
+    longest: Any  # the least length that is known to be too long
     decrement: Any  # the decrease that the quadratic model promises
     scale: Any  # of the preconditioner
     first: Any  # whether this is the first line from the best point
@@ -92,10 +95,13 @@ def step(objective: Objective, preconditioner: Preconditioner, state: State, new
     # The next step starts there, which is an exact line search for nothing.
     parabola = smooth & descends & convex & (-derivative <= 4 * sy)
     parabola &= abs(rise - derivative - sy / 2) <= -_PARABOLA * derivative
-    parabola &= accepted | (state.progress.idle < 3)
+    parabola &= (state.progress.ratio > _LINEAR) & (accepted | state.accepted)
     best = -derivative / sy
-    extends = smooth & accepted & ~parabola & (derivative + sy < _STEEP * derivative)
-    retreats = ~accepted & ~parabola & line.first
+    # Otherwise the search goes on along the line, until the derivative has flattened (Wolfe's rule).
+    newton = isinstance(preconditioner, Dense) & (state.memory.count == 0) & (line.longest == xp.inf)
+    steep = derivative + sy < select(newton, *_STEEP) * derivative
+    extends = accepted & ~parabola & steep & (line.length < line.longest)
+    retreats = ~accepted & ~parabola & (line.first | (line.extending & (rise > -derivative)))
 
     memory = state.memory
     if not isinstance(preconditioner, Lasso):
@@ -118,7 +124,9 @@ def step(objective: Objective, preconditioner: Preconditioner, state: State, new
         return _new_line(objective, preconditioner, origin, memory, scale, ~parabola)
 
     shorter = line._replace(length=line.length * _shorter(xp, rise, derivative, sy))
-    longer = line._replace(base=new, length=line.length * _LONGER, first=np.False_, extending=np.True_)
+    shorter, left = shorter._replace(longest=line.length), line.longest - line.length
+    longer = line._replace(base=new, length=xp.minimum(_LONGER * line.length, left / 2), longest=left)
+    longer = longer._replace(first=np.False_, extending=np.True_)
     line = cond(~(extends | retreats), next_line, select(extends, longer, shorter))
     progress = _progress(objective, preconditioner, state, point, line, accepted)
     return State(point, _trial(objective, preconditioner, line), accepted, line, memory, progress)
@@ -186,7 +194,8 @@ def _new_line(
             direction = xp.where(held, 0, direction)
         direction = -direction
         derivative = dot(gradient, direction)
-    return Line(base, direction, np.float64(1), abs(derivative) / 2, scale, first, np.False_)
+    longest = np.float64(np.inf if objective.l1 is None else 1)
+    return Line(base, direction, np.float64(1), longest, abs(derivative) / 2, scale, first, np.False_)
 
 
 def _trial(objective: Objective, preconditioner: Preconditioner, line: Line) -> Array:
@@ -199,9 +208,13 @@ def _trial(objective: Objective, preconditioner: Preconditioner, line: Line) -> 
 
 
 def _shorter(xp: Any, rise: Any, derivative: Any, sy: Any) -> Any:
-    """The secant suits a parabola. Far out F is a straight line, and its tangent does better."""
-    guess = xp.minimum(-derivative / sy, 1 - rise / (derivative + sy))
-    return select(rise < xp.inf, xp.fmin(xp.maximum(guess, 1e-3), 0.5), 0.01)
+    """The share of a step to try next: a parabola's minimum, or where the two tangents meet.
+
+    Far out F is made of straight pieces, and the tangents meet where a row's loss sets in.
+    """
+    meeting = 1 - (rise - derivative) / sy
+    guess = select(abs(meeting - 0.5) < _PARABOLA, -derivative / sy, meeting)
+    return select(rise < xp.inf, xp.fmin(xp.maximum(guess, 1e-4), 0.7), 0.01)
 
 
 def _estimate(objective: Objective, preconditioner: Preconditioner, point: Point, line: Line) -> Any:
