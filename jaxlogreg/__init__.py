@@ -11,6 +11,7 @@ _HOMES = {
     "maths.functions": "sigmoid logit logits loss gradient hvp hessian predict_proba predict "
     "squared_error squared_error_gradient",
     "maths.steps": "per_example_gradients clipped_gradient gd_step sgd_step",
+    "solvers.solve": "solve Solution",
     "checker.check": "check_gradient assert_gradient check_hvp",
     "checker.report": "GradientReport",
     "fitting.fit": "fit",

@@ -83,8 +83,8 @@ class DeviceRows(ResidentRows):
         else:
             yield shuffled_whole(self.placed, self.block, batch_size, rng)
 
-    def reweighted(self, weight: Array) -> Self:
-        other = super().reweighted(weight)
+    def relabelled(self, y: Array, weight: Array, classes: int) -> Self:
+        other = super().relabelled(y, weight, classes)
         vars(other).pop("placed", None)
         return other
 

@@ -66,10 +66,10 @@ class ResidentRows(Rows):
     ) -> Sample:
         return self._by_priority(self.map(score, *args, cost=cost._replace(keep_on_device=True)), sizes, rng)
 
-    def reweighted(self, weight: Array) -> Self:
-        """The same X, wherever it lies, and the same meter, with other weights."""
+    def relabelled(self, y: Array, weight: Array, classes: int) -> Self:
+        """The same X, wherever it lies, and the same meter, with other labels and weights."""
         other = copy(self)
-        other.block = self.block._replace(weight=weight)
+        other.block, other.classes = self.block._replace(y=y, weight=weight), classes
         vars(other).pop("class_totals", None)
         return other
 

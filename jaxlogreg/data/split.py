@@ -90,10 +90,10 @@ class SplitRows(ResidentRows):
 
         return one_ahead(buffer(order[start : start + size]) for start in range(0, self.n, size))
 
-    def reweighted(self, weight: Array) -> Self:
-        other = super().reweighted(weight)
+    def relabelled(self, y: Array, weight: Array, classes: int) -> Self:
+        other, beside = super().relabelled(y, weight, classes), fetch(Block(None, y, weight))
         other._parts = [
-            part.reweighted(weight[slice(*span)])
+            part.relabelled(*beside.select(slice(*span))[1:3], classes)
             for part, span in zip(self._parts, pairwise(self._edges), strict=True)
         ]
         return other

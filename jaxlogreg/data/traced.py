@@ -1,6 +1,7 @@
 """Dense rows inside a compiled program: those of `solve`, and of a whole fit on a card."""
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import Any
 
 import jax.numpy as jnp
@@ -24,6 +25,16 @@ class TracedRows(ResidentRows):
         """With `kernel`, a `Cost.kernel` is known to work on these rows."""
         super().__init__(block, classes)
         self.platform, self.accelerated, self._kernel = platform, platform != "cpu", kernel
+
+    @cached_property
+    def class_totals(self) -> Array:
+        """Labels may be probabilities here."""
+        y = self.block.y
+        if self.classes == 2:
+            y = jnp.stack([1 - y, y], 1)
+        elif y.ndim == 1:
+            y = y[:, None] == jnp.arange(self.classes)[None]
+        return (y if self.block.weight is None else y * self.block.weight[:, None]).sum(0, dtype=float)
 
     def sum(self, function: BlockFunction, *args: Any, cost: Cost) -> tuple[Array, ...]:
         if self._kernel and cost.kernel:

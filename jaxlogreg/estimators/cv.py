@@ -13,6 +13,7 @@ from jaxlogreg.estimators.folds import fit_folds
 from jaxlogreg.estimators.inputs import Dataset, finite_input, refuse_masked
 from jaxlogreg.estimators.scoring import held_out_scores, score_with, takes_weights
 from jaxlogreg.estimators.search import Candidates, Search, attributes_of
+from jaxlogreg.fitting.options import Options
 from jaxlogreg.inputs.checks import require_flag
 from jaxlogreg.inputs.problem import Problem
 from jaxlogreg.maths.tensors import to_host
@@ -233,7 +234,7 @@ class LogisticRegressionCV(Classifier):
         if by_l2_and_l1 or values is None:
             shares = None if by_l2_and_l1 else ratios
             grid = read_grid(
-                problem, self.l2, self.l1, shares, _COUNT, fit_intercept=self.fit_intercept
+                problem, self.l2, self.l1, shares, _COUNT, Options(fit_intercept=self.fit_intercept)
             )
             return Candidates.of_grid(grid, ratios, problem, self.multi_class)
         return Candidates.of_strengths(name, values, ratios, problem, self.multi_class)

@@ -6,19 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from jaxlogreg.data.threads import own_threads
 from jaxlogreg.fitting.model import Model
+from jaxlogreg.fitting.penalties import per_column
+from jaxlogreg.fitting.run import solving
 from jaxlogreg.inference.estimate import Estimate, estimate
-from jaxlogreg.inference.information import Exact
+from jaxlogreg.inference.information import as_terms
 from jaxlogreg.inference.summary import Summary
 from jaxlogreg.inference.weights import Weighting, WeightKind, require_weight_kind
 from jaxlogreg.inputs.checks import read_numbers, require_flag, require_number
 from jaxlogreg.inputs.chunks import Batches
-from jaxlogreg.inputs.features import naming
 from jaxlogreg.inputs.frames import Names, match_columns
 from jaxlogreg.inputs.problem import Problem
 from jaxlogreg.inputs.source import read_source
-from jaxlogreg.objective.objective import Point
+from jaxlogreg.objective.objective import Objective, Point
 from jaxlogreg.quoting import listed
 
 MOST_TERMS = 12_000  # five float64 matrices of this side take 6 GB
@@ -41,7 +41,7 @@ def summarise(
     robust = require_flag("robust", robust)
     if not require_number("level", level, positive=True) < 1:
         raise ValueError(f"level must lie between 0 and 1, such as 0.95, not {level}.")
-    penalised, terms = bool(model.l2 or model.l1), model.coef.size + model.intercept.size
+    penalised, terms = _is_penalised(model), model.coef.size + model.intercept.size
     if terms > MOST_TERMS and not penalised:
         raise ValueError(
             f"Standard errors need the whole Hessian, and that of {terms:,} parameters is too "
@@ -53,20 +53,20 @@ def summarise(
     sampling = weighting is not None and weighting.kind == "sampling"
     has_likelihood = not sampling and model.class_weights is None
     robust = robust or not has_likelihood
-    with own_threads(rows.n * rows.width), naming(problem.names), np.errstate(all="ignore"):
-        objective = Exact.of(rows, l2=0.0, l1=0.0, fit_intercept=model.fit_intercept)
+    with solving(problem):
+        objective = Objective.of(rows, fit_intercept=model.fit_intercept).in_float64()
         point = objective.evaluate(objective.from_params(model.params))
         _require_same_loss(model, point)
         if penalised:
-            coef = objective.as_terms(point.theta[None])[0]
+            coef = as_terms(objective, point.theta)[0]
             unmarked = np.zeros(len(coef), bool)
             found = Estimate(coef, point.value, None, unmarked, unmarked, 0)
         else:
-            found = estimate(model, problem, objective, point, robust=robust, sampling=sampling)
+            found = estimate(model, objective, point, robust=robust, sampling=sampling)
         null_loss = _null_loss(objective, problem)
 
     valid = ~(found.collinear | found.separating)
-    fitted = np.resize(objective.free, len(valid))
+    fitted = np.resize(objective.fitted, len(valid))
     covariance = found.covariance
     if covariance is not None:
         covariance = np.where(np.outer(valid & fitted, valid & fitted), covariance, nan)
@@ -91,6 +91,10 @@ def summarise(
     )
 
 
+def _is_penalised(model: Model) -> bool:
+    return bool(np.any(model.l2) or np.any(model.l1))
+
+
 def _weighting(
     problem: Problem, X: Any, sample_weight: Any, kind: WeightKind | None
 ) -> Weighting | None:
@@ -104,7 +108,7 @@ def _weighting(
 
 
 def _notes(model: Model, found: Estimate, weighting: Weighting | None) -> Iterator[str]:
-    if model.l2 or model.l1:
+    if _is_penalised(model):
         yield (
             "The fit is penalised, which biases the coefficients towards zero, so it has no valid "
             "standard errors, p-values or AIC. For those, fit without l2 and l1."
@@ -113,8 +117,10 @@ def _notes(model: Model, found: Estimate, weighting: Weighting | None) -> Iterat
         yield "The maximum of the likelihood could not be reached, so there are no standard errors."
     elif not (model.gap <= 1e-6 or found.separating.any()):
         yield "The fit ended short of the maximum. This table is of the maximum itself."
+    if np.any(model.ridge):
+        yield "The model has a weak ridge. This table is of the likelihood without it."
     if found.collinear.any():
-        yield "Collinear terms can stand in for each other, so the data does not determine them."
+        yield "Collinear terms are combinations of earlier ones, and the table leaves them out."
     if found.separating.any():
         yield (
             "Separating terms predict some rows perfectly, so they have no finite estimate. The "
@@ -174,7 +180,9 @@ def _matched(X: Any, names: Names) -> Any:
 
 def _require_same_loss(model: Model, point: Point) -> None:
     coef, then = model.coef, float(model.history.objective[-1])
-    now = point.value + model.l2 * float((coef**2).sum()) + model.l1 * float(np.abs(coef).sum())
+    given = model.l2, model.l1, model.penalty_factor, model.column_scales
+    l2, l1 = per_column(*given, coef.shape[-1])
+    now = point.value + float(((l2 + model.ridge) * coef**2 + l1 * np.abs(coef)).sum())
     if not abs(now - then) <= _SAME_LOSS * then + 1e-9:
         raise _other_data(f"the objective on it is {now:.6g}, and the fit ended at {then:.6g}")
 
@@ -186,7 +194,7 @@ def _other_data(reason: str) -> ValueError:
     )
 
 
-def _null_loss(objective: Exact, problem: Problem) -> float:
+def _null_loss(objective: Objective, problem: Problem) -> float:
     """The mean loss of the best model that ignores X."""
     theta = objective.null_model()
     if not problem.has_offset:

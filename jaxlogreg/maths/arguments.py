@@ -43,13 +43,13 @@ def like(name: str, other: Params, params: Params) -> Params:
     return other
 
 
-def penalty(l2: Array, params: Params) -> Array:
+def penalty(l2: Array, params: Params, name: str = "l2") -> Array:
     """`l2` for each coefficient, from a number or from one value for each column."""
     l2, d = jnp.asarray(l2).astype(params.coef.dtype), params.coef.shape[-1]
     if l2.shape not in ((), (d,)):
         raise ValueError(
-            f"l2 must be a number, or have shape ({d},) with one value for each column of X, not "
-            f"{l2.shape}. To try several penalties, use jax.vmap."
+            f"{name} must be a number, or have shape ({d},) with one value for each column of X, "
+            f"not {l2.shape}. To try several penalties, use jax.vmap."
         )
     return jnp.broadcast_to(l2, params.coef.shape)
 

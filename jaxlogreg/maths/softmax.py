@@ -15,7 +15,6 @@ Where p_k is near 1, 1 - p_k is the sum of the other probabilities, never a diff
 
 import numpy as np
 
-from jaxlogreg.maths import binary
 from jaxlogreg.maths.arrays import (
     OUT_OF_REACH,
     Array,

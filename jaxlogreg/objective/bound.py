@@ -24,7 +24,8 @@ from jaxlogreg.objective.objective import Objective, Point, View, dot, pack, unp
 # The bound takes a remainder for rounding error if it is at most this many times eps, of the sum of
 # its terms' sizes. In float64, eps counts as _LEAST_EPS.
 _ROUNDING, _LEAST_EPS = 16, 2.0**-44
-_NOISY_ROWS = 4_000  # with more, the rounding errors of blocks average out
+_NOISE, _NOISY_ROWS = 3, 2_000  # a gradient's error, in eps; with more rows, errors average out
+_SURE = 0.02  # of a probability: rounding errors below this cannot hide a move of all of it
 _REFINEMENTS = 4
 
 
@@ -38,6 +39,10 @@ class Factor(Protocol):
     @property
     def variances(self) -> Array:
         """Its diagonal, in the shape of theta: 0 outside those entries."""
+
+    @property
+    def diagonal(self) -> Array:
+        """The Hessian's, likewise."""
 
     def apply(self, objective: Objective, gradient: Array) -> Array: ...
 
@@ -60,6 +65,9 @@ def bound(objective: Objective, sample: Objective, factor: Factor, point: Point,
     covered = xp.atleast_2d(variances).any(0) & objective.smooth
     paid, pinned = (variances == 0) & ~covered & (objective.l2 > 0), (variances == 0) & covered
     averaging = min(1, _NOISY_ROWS / objective.rows.n) ** 0.5
+    # Times the allowance, this is about the square of what rounding adds to a row's move.
+    sensitivity = (variances * objective.sizes ** 2).sum()
+    sensitivity *= (objective.rows.n / sample.rows.n) ** 2
 
     def refine(state: tuple[Array, Array, Any, Bound]) -> tuple[Array, Array, Any, Bound]:
         step, remainder, _, last = state
@@ -69,17 +77,22 @@ def bound(objective: Objective, sample: Objective, factor: Factor, point: Point,
         moved, sizes = pack(Params(*parts[:2])), pack(Params(*parts[2:]))
         gradient = (point.gradient + moved) * objective.fitted
         remainder = objective.subgradient(theta, gradient + 2 * objective.l2 * step)
-        noise, limit = objective.eps * averaging * sizes, rounding(objective) * sizes
+        noise, limit = _NOISE * objective.eps * averaging * sizes, rounding(objective) * sizes
         if theta.ndim == 2:  # the class that the factor holds still gets all the others' errors
             limit = xp.where(pinned, limit.sum(0), limit)
         excused = xp.where(paid, -xp.copysign(noise, gradient), xp.clip(remainder, -limit, limit))
-        errors, logit_errors = abs(excused) + noise, objective.eps * theta * sizes
-        allowance = dot(errors * errors, variances) / 2
-        allowance += dot(logit_errors, logit_errors) / xp.maximum(sizes[..., -1].mean(), 1e-30)
+        # Where a move was cut short, the factor may overstate the curvature, and float32's errors
+        # are large enough to hide behind that.
+        doubted = (cut > 0) & (objective.l2 > 0) & (objective.dtype == np.float32)
+        inverse = xp.where(doubted, 1 / xp.where(doubted, 2 * objective.l2, 1), variances)
+        curvature = xp.maximum(factor.diagonal, sizes**2 / xp.maximum(sizes[..., -1].mean(), 1e-30))
+        allowance = dot((abs(excused) + noise) ** 2, inverse) / 2
+        allowance += objective.eps**2 * dot(theta**2, curvature)
         gap = penalty_gap(objective, point, gradient - excused, divergence)
         gap = (xp.sqrt(gap) + xp.sqrt(allowance)) ** 2
         settled = ((remainder == excused) | ((variances == 0) & ~pinned)).all()
-        found = Bound(xp.fmin(gap, xp.inf), allowance, cut == 0, last.reads + 1)
+        interior = (cut == 0) & (allowance * sensitivity < _SURE**2)
+        found = Bound(xp.fmin(gap, xp.inf), allowance, interior, last.reads + 1)
         return step, remainder, settled | ~(divergence + allowance <= goal), found
 
     def unsettled(state: tuple[Array, Array, Any, Bound]) -> Any:

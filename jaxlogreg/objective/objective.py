@@ -4,8 +4,7 @@ Solvers see one array `theta` of shape (d + 1,), or (K, d + 1) for K classes: th
 the user's units, then the intercept at the columns' shift. It is NumPy float64, or else traced.
 """
 
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass, field, replace
 from math import prod
 from types import ModuleType
 from typing import Any, NamedTuple, Self
@@ -72,6 +71,25 @@ class Objective:
     ruled_out: Array = None
     ignores_offset: bool = False
 
+    # These follow from the rest. They are not made on demand, which might be inside a traced loop.
+    total_weight: Any = field(init=False)
+    fitted: Array = field(init=False)  # which entries of theta's last axis are: all, or but the last
+    smooth: Array = field(init=False)  # which of those have no L1 penalty
+    unpenalised: Array = field(init=False)  # which have no penalty at all
+    sizes: Array = field(init=False)  # of the columns, and 1 for the intercept
+
+    def __post_init__(self) -> None:
+        fitted = np.ones(self.width + 1, bool)
+        fitted[-1] = self.fit_intercept
+        smooth = fitted if self.l1 is None else fitted & (self.l1 == 0)
+        vars(self).update(
+            total_weight=self.rows.class_totals.sum(),
+            fitted=fitted,
+            smooth=smooth,
+            unpenalised=smooth & (self.l2 == 0),
+            sizes=self.xp.concatenate([self.columns.size, np.ones(1, self.columns.size.dtype)]),
+        )
+
     @classmethod
     def of(
         cls,
@@ -85,14 +103,12 @@ class Objective:
     ) -> Self:
         """On the host. Each penalty is a number, or one for each column."""
         columns = columns or describe(rows, centre=fit_intercept and not rows.sparse)
-        dtype = arithmetic_for(rows.dtype)
-        return cls(rows, columns, None, None, fit_intercept, dtype, kernel).penalised(l2, l1)
+        penalties = _per_entry(l2, l1, rows.width)
+        return cls(rows, columns, *penalties, fit_intercept, arithmetic_for(rows.dtype), kernel)
 
-    def penalised(self, l2: Any, l1: Any = 0.0) -> Self:
-        """The same loss, with other penalties."""
-        both = np.zeros((2, self.width + 1))
-        both[0, :-1], both[1, :-1] = l2, l1
-        return replace(self, l2=both[0], l1=both[1] if both[1].any() else None)
+    def penalised(self, l2: Any) -> Self:
+        """The same loss, with this penalty alone."""
+        return replace(self, l2=_per_entry(l2, 0.0, self.width)[0], l1=None)
 
     def on(self, sample: Sample) -> Self:
         """The same objective on a sample of its rows."""
@@ -128,7 +144,7 @@ class Objective:
     def classes(self) -> int:
         return len(self.rows.class_totals)
 
-    @cached_property
+    @property
     def shape(self) -> tuple[int, ...]:
         return (self.width + 1,) if self.classes == 2 else (self.classes, self.width + 1)
 
@@ -140,30 +156,11 @@ class Objective:
     def eps(self) -> float:
         return 2.0**-23 if self.dtype == np.float32 else 2.0**-52
 
-    @cached_property
-    def total_weight(self) -> Any:
-        return self.rows.class_totals.sum()
-
     @property
     def entropy(self) -> float:
         """The loss of knowing only the classes' shares."""
         shares = self.rows.class_totals / self.total_weight
         return -float(shares @ np.log(shares))
-
-    @cached_property
-    def fitted(self) -> Array:
-        """Which entries of theta's last axis are fitted: all, or all but the intercept."""
-        return np.arange(self.width + 1) < self.width + self.fit_intercept
-
-    @cached_property
-    def smooth(self) -> Array:
-        """Which of those entries have no L1 penalty."""
-        return self.fitted if self.l1 is None else self.fitted & (self.l1 == 0)
-
-    @cached_property
-    def unpenalised(self) -> Array:
-        """Which have no penalty at all."""
-        return self.smooth & (self.l2 == 0)
 
     def evaluate(self, theta: Array) -> Point:
         """F and its gradient, in one pass."""
@@ -184,14 +181,10 @@ class Objective:
         sound = (dot(gradient, gradient) < _largest(theta) ** 2 / self.rows.n**2) & (value < xp.inf)
         if xp is np and not sound:
             self.rows.require_finite_once()
-        sized = theta * self._sizes
+        sized = theta * self.sizes
         logit_error = self.eps * xp.sqrt(dot(sized, sized) / self.logits_per_row)
         value = select(abs(value + gradient.sum()) < xp.inf, value, np.float64(np.inf))
         return Point(theta, value, gradient, (4 * self.eps + xp.fmin(logit_error, 1e-4)) * value)
-
-    @cached_property
-    def _sizes(self) -> Array:
-        return self.xp.append(self.columns.size, 1)
 
     def summand(self) -> tuple[BlockFunction, Cost]:
         """The block function of `evaluate`, and its cost."""
@@ -276,6 +269,12 @@ class Objective:
         return xp.sqrt(dot(gradient, gradient))
 
 
+def user_params(objective: Objective, theta: Array, *, centred: bool = True) -> Params:
+    """With K classes, `centred` intercepts sum to zero."""
+    coef, intercept = objective.to_params(theta)
+    return Params(coef, intercept - intercept.mean() if centred and theta.ndim == 2 else intercept)
+
+
 def dot(a: Array, b: Array) -> Any:
     """The inner product of two thetas, without a copy of those in column-major order."""
     return np.vdot(a.T, b.T) if type(a) is type(b) is np.ndarray else (a * b).sum()
@@ -293,6 +292,12 @@ def pack(params: Params) -> Array:
 
 def unpack(theta: Array, dtype: Any) -> Params:
     return Params(theta[..., :-1].astype(dtype, copy=False), theta[..., -1].astype(dtype))
+
+
+def _per_entry(l2: Any, l1: Any, width: int) -> tuple[Array, Array]:
+    both = np.zeros((2, width + 1))
+    both[0, :-1], both[1, :-1] = l2, l1
+    return both[0], both[1] if both[1].any() else None
 
 
 def _largest(like: Array) -> float:

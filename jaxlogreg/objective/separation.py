@@ -51,6 +51,11 @@ def verified(objective: Objective, direction: Array) -> Separation | None:
     return Separation(direction, not tied, weightiest(objective, direction))
 
 
+def moves_far(objective: Objective, step: Array, limit: float) -> bool:
+    """Whether a step changes some margin that counts by more than the limit."""
+    return bool(objective.rows.sum(_count_far, objective.view(step / limit), cost=objective.cost())[0])
+
+
 def weightiest(objective: Objective, direction: Array) -> list[int]:
     """The columns whose terms are more than rounding error, in order of size."""
     terms = direction[..., :-1] * objective.columns.typical()
@@ -121,6 +126,14 @@ def _count(block: Block, view: View, tie_per_unit: Array, tie: Array) -> tuple[A
     counted = rivals(block, view.params)
     lowered, raised = counted & (margins < -ties), counted & (margins > _CLEAR * ties)
     return lowered.sum(), (counted & ~lowered & ~raised).sum(), raised.sum()
+
+
+def _count_far(block: Block, view: View) -> tuple[Array]:
+    block, family = view.read(block._replace(offset=None)), sums.family(view.params)
+    far = abs(family.margins(sums.linear(view.params, block), block.y)) > 1
+    if block.offset is not None:  # which only rivals that are ruled out have
+        far &= family.margins(block.offset.T, block.y) < 1
+    return (sums.weighted(far.astype(block.y.dtype), block).sum(),)
 
 
 def _column_sums(

@@ -18,8 +18,8 @@ class Dense(NamedTuple):
 
     root: Array
     at: Array  # the theta at which it was made
-    diagonal: Array  # the Hessian's, in the shape of those entries
-    variances: Array  # the inverse's diagonal, in the shape of theta
+    diagonal: Array  # the Hessian's, in the shape of theta: 0 outside those entries
+    variances: Array  # the inverse's diagonal, likewise
     weak: Any  # whether some direction has too little curvature for the factor to resolve
     deficiency: Any  # about how many have
     entries: Array = None  # of theta's last axis; None for all
@@ -39,8 +39,7 @@ class Dense(NamedTuple):
     @property
     def condition(self) -> Any:
         """By how much the inverse amplifies relative errors in a gradient, squared."""
-        part = self.variances if self.entries is None else self.variances[..., self.entries]
-        return (part * self.diagonal).sum()
+        return (self.variances * self.diagonal).sum()
 
 
 def build(
@@ -76,9 +75,10 @@ def factored(sample: Objective, theta: Array, unit: Array, scale: Array, entries
     root = invert_lower(lower)
     squares = xp.einsum("ij,ij->j", root, root) if xp is np else (root * root).sum(0)
     variances = (squares * scale**2).reshape(shape)
+    diagonal = (xp.where(scale > 0, scale, xp.inf) ** -2).reshape(shape)
     if entries is not None:
         variances = set_at(sample.zeros(), (..., entries), variances)
-    diagonal = (xp.where(scale > 0, scale, xp.inf) ** -2).reshape(shape)
+        diagonal = set_at(sample.zeros(), (..., entries), diagonal)
     # A free entry without any curvature is as unresolved as a flat direction.
     part = slice(None) if entries is None else entries
     expected = sample.logits_per_row * sample.fitted[part].sum()
@@ -114,8 +114,8 @@ def precise(
     def measure(directions: Array) -> tuple[Array, Array]:
         stacked = directions.reshape(-1, *shape)
         product, small = hessian.measure(sample, theta, floor, stacked)
-        centred = stacked - stacked.mean(1, keepdims=True) if len(shape) == 2 else stacked
-        added = (2 * sample.l2 * centred).reshape(directions.shape)
+        common = stacked.mean(1, keepdims=True) * sample.smooth if len(shape) == 2 else 0
+        added = (2 * sample.l2 * (stacked - common)).reshape(directions.shape)
         return product.reshape(directions.shape) + added, small + added @ directions.T
 
     def noise(weak: Array) -> Array:
@@ -129,7 +129,7 @@ def precise(
 
     root, flat = whitening.whiten(matrix, free.ravel(), measure, noise)
     if fixed is None:
-        root = _shortest(sample, root, flat)
+        root = _shortest(root, flat, data)
     variances, diagonal = np.einsum("ij,ij->j", root, root), matrix.diagonal().reshape(shape)
     return Dense(root, theta, diagonal * free, variances.reshape(shape), False, len(flat), None, flat)
 
@@ -157,11 +157,11 @@ def _with_penalty(
     return plus_diagonal(matrix, xp.tile(ridge, classes)), free
 
 
-def _shortest(sample: Objective, root: Array, flat: Array) -> Array:
+def _shortest(root: Array, flat: Array, diagonal: Array) -> Array:
     """Of steps that differ by a flat direction, take the shortest: equal columns share equally."""
     if not len(flat):
         return root
-    spread = np.broadcast_to(np.append(sample.columns.spread, 0), sample.shape).ravel()
+    spread = np.sqrt(diagonal * (np.arange(diagonal.shape[-1]) < diagonal.shape[-1] - 1)).ravel()
     along = np.linalg.lstsq((flat * spread).T, (root * spread).T, rcond=None)[0]
     root = root - along.T @ flat
     # All of a constant column's part goes to the intercept; its coefficient is to stay exactly 0.

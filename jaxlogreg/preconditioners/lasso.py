@@ -14,7 +14,7 @@ from jaxlogreg.objective import hessian
 from jaxlogreg.objective.objective import Objective, Point
 from jaxlogreg.preconditioners import dense
 
-_LENGTHS = 2.0 ** -np.arange(8)  # of a step that crosses zero, beside that to the first crossing
+_HALVINGS = 8  # of a step that crosses zero, which are tried beside the step to the first crossing
 _MOST_SOLVES = 100  # for one step, which is then a shorter one
 _NEARLY = 0.01  # of the decrease so far: a solve that gains less ends the search
 
@@ -57,7 +57,7 @@ class Lasso(NamedTuple):
             pull = gradient + penalty * signs
             step = -solve_within(unit, always | (signs != 0), pull)
             crossings = xp.where(step * signs < 0, -x / xp.where(step == 0, 1, step), xp.inf)
-            lengths = xp.append(xp.minimum(crossings.min(), 1), _LENGTHS)[:, None]
+            lengths = xp.append(xp.minimum(crossings.min(), 1), 0.5 ** xp.arange(_HALVINGS))[:, None]
             moves = xp.where(crossings <= lengths, -x, lengths * step)
             changes = matmul(moves, unit)
             gains = -((pull + changes / 2) * moves).sum(1)

@@ -24,7 +24,7 @@ class Folds(NamedTuple):
     """Some folds, which are solved together."""
 
     training: list[Rows]
-    shared: Rows  # a column of weights for each fold's training rows, then for its held-out rows
+    held_out: Rows  # with a column of weights for each fold
     held_out_totals: Array
 
 
@@ -91,7 +91,7 @@ def in_groups(problem: Problem, splits: Iterable[Split], size: int) -> Iterator[
             weights[:, k] = [row_counts(part, rows.n, fold) for part in split]
         if rows.block.weight is not None:
             weights *= np.asarray(rows.block.weight)
-        training = [rows.reweighted(weight) for weight in weights[0]]
+        training = [rows.relabelled(rows.block.y, weight, rows.classes) for weight in weights[0]]
         totals = weights[1].sum(1, np.float64)
         for (fold, _), each, total in zip(group, training, totals, strict=True):
             if len(absent := problem.classes[each.class_totals == 0]):
@@ -101,7 +101,7 @@ def in_groups(problem: Problem, splits: Iterable[Split], size: int) -> Iterator[
                 )
             if not total:
                 raise ValueError(f"Fold {fold} holds out no rows with weight. Use fewer folds.")
-        yield Folds([*training], rows.reweighted(weights.reshape(-1, rows.n).T), totals)
+        yield Folds([*training], rows.relabelled(rows.block.y, weights[1].T, rows.classes), totals)
 
 
 def row_counts(part: Any, n: int, fold: int) -> Array:

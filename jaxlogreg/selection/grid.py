@@ -4,16 +4,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxlogreg.data.threads import own_threads
-from jaxlogreg.inference.information import Exact
+from jaxlogreg.fitting.options import Options
+from jaxlogreg.fitting.penalties import column_moments, per_column
+from jaxlogreg.fitting.run import solving
 from jaxlogreg.inputs.checks import require_integer, require_number
-from jaxlogreg.inputs.features import naming
 from jaxlogreg.inputs.problem import Problem
 from jaxlogreg.inputs.tracers import require_concrete
-from jaxlogreg.maths import sums
-from jaxlogreg.maths.arrays import Array, back_project, entrywise, namespace
-from jaxlogreg.maths.sums import Block
-from jaxlogreg.objective.objective import View
+from jaxlogreg.maths.arrays import Array
+from jaxlogreg.objective.objective import Objective
 
 # An L2 penalty is a normal prior on the coefficients. The weakest expects logits to spread so far.
 _WIDEST_LOGITS = 30
@@ -51,12 +49,12 @@ def read_ratios(l1_ratios: Any) -> list[float]:
 
 
 def read_grid(
-    problem: Problem, l2: Any, l1: Any, l1_ratio: Any, count: int, *, fit_intercept: bool
+    problem: Problem, l2: Any, l1: Any, l1_ratio: Any, count: int, options: Options
 ) -> Grid:
     """`l2` and `l1` paired up; or, if neither is given, `count` penalties for each `l1_ratio`."""
     if l2 is None and l1 is None:
         count = require_integer("count", count, least=2)
-        return _from_data(problem, read_ratios(l1_ratio), count, fit_intercept)
+        return _from_data(problem, read_ratios(l1_ratio), count, options)
     if l1_ratio is not None:
         raise ValueError("l1_ratio shapes a grid chosen from the data; give it, or l2 and l1.")
     parts = [
@@ -80,17 +78,18 @@ def _listed(name: str, values: Any) -> list[Any]:
     return list(values)
 
 
-def _from_data(problem: Problem, ratios: list[float], count: int, fit_intercept: bool) -> Grid:
+def _from_data(problem: Problem, ratios: list[float], count: int, options: Options) -> Grid:
     """From a penalty that leaves next to nothing of the coefficients to one that hardly shows."""
     rows = problem.rows
-    with own_threads(rows.n * rows.width), naming(problem.names), np.errstate(all="ignore"):
-        objective = Exact.of(rows, l2=0.0, l1=0.0, fit_intercept=fit_intercept)
-        view = objective.view(objective.null_model())
-        slopes, means, squares = objective.mean(_moments, view, cost=objective.cost())
-        if not np.isfinite(squares).all():
-            objective.require_finite()
-    variances = squares - fit_intercept * means**2
-    varying = variances > 1e-12 * squares
+    with solving(problem):
+        objective = Objective.of(rows, fit_intercept=options.fit_intercept).in_float64()
+        means, variances = column_moments(objective)
+        slopes = objective.evaluate(objective.null_model()).gradient[..., :-1]
+        scales = np.sqrt(np.where(variances > 0, variances, 1)) if options.standardize else None
+        # In the units in which every penalised column has the same penalty.
+        by_l2, by_l1 = per_column(1.0, 1.0, options.penalty_factor, scales, rows.width)
+        variances = np.where(by_l2 > 0, (variances + (not options.fit_intercept) * means**2) / by_l2, 0)
+        slopes, varying = np.where(by_l1 > 0, slopes / by_l1, 0), variances > 0
     if not varying.any():
         variances, varying = np.ones(1), np.ones(1, bool)
     variances, slopes = variances[varying], np.abs(np.atleast_2d(slopes)).max(0)
@@ -114,13 +113,3 @@ def _from_data(problem: Problem, ratios: list[float], count: int, fit_intercept:
 
     strengths = [np.geomspace(*ends(ratio), count) for ratio in ratios]
     return Grid.mixing(np.concatenate(strengths), np.repeat(ratios, count))
-
-
-def _moments(block: Block, view: View) -> tuple[Array, Array, Array]:
-    """The loss's slope by each coefficient, and each column's sum and sum of squares."""
-    block = view.read(block)
-    weight = sums.weighted(namespace(block.y).ones_like(block.y), block)
-    largest = np.finfo(np.float64).max  # a row of weight 0 may hold anything finite
-    squares = entrywise(lambda x: (x * x).clip(max=largest), block.X)
-    slopes = sums.loss_and_gradient(block, view.params)[1]
-    return slopes, back_project(weight, block.X), back_project(weight, squares)

@@ -10,6 +10,7 @@ from jaxlogreg.fitting.display import aligned, number
 from jaxlogreg.fitting.fit import fit_quietly
 from jaxlogreg.fitting.logits import labelled, losses_and_residuals
 from jaxlogreg.fitting.model import Model
+from jaxlogreg.fitting.options import Options
 from jaxlogreg.inputs.checks import require_same_index
 from jaxlogreg.inputs.problem import Problem
 from jaxlogreg.inputs.source import read_source
@@ -68,6 +69,7 @@ def fit_path(
     l1: Any = None,
     l1_ratio: Any = None,
     count: int = 10,
+    penalty_factor: Any = None,
     validation: tuple[Any, ...] | None = None,
     sample_weight: Any = None,
     class_weight: Any = None,
@@ -78,8 +80,9 @@ def fit_path(
     """Fit at several penalties. The data is prepared once, and each fit starts from the last.
 
     Args:
-        l2, l1: lists that are taken in pairs, or a list and a number. With neither, `count`
-            penalties are chosen from the data, with `l1_ratio` of each as L1 (by default none).
+        l2, l1: the penalties to try, such as `l2=[1, 0.1]`. Two lists are paired by position. With
+            neither, `count` are chosen from the data, with `l1_ratio` of each as L1.
+        penalty_factor: multiplies each column's penalties; 0 leaves a column free.
         validation: rows to hold each model to, as (X, y[, weight[, offset]]).
         options: as for `fit`.
 
@@ -105,8 +108,10 @@ def fit_path(
         compiled=options.get("solver", "auto") != "auto",
         devices=devices,
     )
-    intercept = bool(options.get("fit_intercept", True))
-    grid = read_grid(problem, l2, l1, l1_ratio, count, fit_intercept=intercept)
+    options |= {"penalty_factor": penalty_factor}
+    shaping = ("fit_intercept", "standardize", "penalty_factor")
+    given = Options(**{name: options[name] for name in shaping if name in options})
+    grid = read_grid(problem, l2, l1, l1_ratio, count, given)
     models, losses = {}, np.empty(len(grid.l2))
     for j, model in fits_along(problem, grid, options, warn):
         models[j] = model
@@ -130,6 +135,7 @@ def fits_along(
         history = model.history._replace(
             passes=model.history.passes - passes, seconds=model.history.seconds - seconds
         )
+        options["column_scales"] = model.column_scales
         options["init"] = model if model.status == "converged" else None
         yield int(j), replace(model, passes=model.passes - passes, history=history)
 

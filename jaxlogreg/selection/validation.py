@@ -1,32 +1,28 @@
 """`cross_validate`: the penalty that predicts held-out rows best."""
 
 from collections.abc import Callable, Iterable
-from itertools import chain
-from math import prod
+from itertools import batched, chain
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxlogreg.data.threads import own_threads
 from jaxlogreg.fitting.options import Options
+from jaxlogreg.fitting.run import solving
 from jaxlogreg.inputs.checks import require_same_index
 from jaxlogreg.inputs.problem import Problem
 from jaxlogreg.maths.arrays import Array
-from jaxlogreg.maths.sums import Params
-from jaxlogreg.objective import budget
-from jaxlogreg.objective.objective import Objective, pack, theta_shape, unpack
-from jaxlogreg.objective.repenalise import along_path
-from jaxlogreg.objective.setup import curvature_for
-from jaxlogreg.objective.together import sum_together
+from jaxlogreg.objective.objective import Objective, pack
 from jaxlogreg.selection.folds import Folds, Split, in_groups, read_in_memory, read_splits
 from jaxlogreg.selection.grid import Grid, read_grid
 from jaxlogreg.selection.path import Path, fits_along
-from jaxlogreg.solvers.choice import settings_for
-from jaxlogreg.solvers.lockstep import solve_together
+from jaxlogreg.selection.together import Fit, fit_together, most_at_once
+from jaxlogreg.solvers.lockstep import sum_together
 from jaxlogreg.warnings import ConvergenceWarning, FitWarning, warn
 
 _MOST_FOLDS = 6  # at once: each holds two weights for every row, and a sample
-_FACTOR_BYTES = 2**29  # for the Hessians of all fits that are solved together
+# A fold starts from the fit to all rows, which has seen the held-out rows and is about parameters /
+# rows from the fold's optimum. Whatever `tol` is, the fold must come this much nearer.
+_OF_THE_START, _LEAST_TOL = 0.002, 1e-10
 
 
 class Table(NamedTuple):
@@ -46,6 +42,8 @@ def cross_validate(
     l1: Any = None,
     l1_ratio: Any = None,
     count: int = 10,
+    penalty_factor: Any = None,
+    standardize: bool = False,
     folds: Any = 5,
     groups: Any = None,
     sample_weight: Any = None,
@@ -69,17 +67,15 @@ def cross_validate(
     >>> cross_validate(X, 2 * X[:, 0] > noise, l2=[10, 0.03, 1e-4]).best.l2
     0.03
     """
-    given = Options(
-        fit_intercept=fit_intercept, tol=tol, max_iter=max_iter, seed=seed, kernel=kernel
-    )
+    options = {"fit_intercept": fit_intercept, "tol": tol, "max_iter": max_iter, "seed": seed}
+    options |= {"kernel": kernel, "penalty_factor": penalty_factor, "standardize": standardize}
+    given = Options(**options)
     require_same_index(X=X, y=y, groups=groups)
     problem = read_in_memory(
         X, y, sample_weight=sample_weight, offset=offset, class_weight=class_weight, devices=devices
     )
     splits = read_splits(problem, folds, X, y, groups, given.seed)
-    grid = read_grid(problem, l2, l1, l1_ratio, count, fit_intercept=given.fit_intercept)
-    names = "fit_intercept", "tol", "max_iter", "seed", "kernel"
-    return validate(problem, grid, splits, {name: getattr(given, name) for name in names})[0]
+    return validate(problem, read_grid(problem, l2, l1, l1_ratio, count, given), splits, options)[0]
 
 
 def validate(
@@ -92,22 +88,11 @@ def validate(
     warn: Callable[[FitWarning], None] = warn,
 ) -> tuple[Path, Table]:
     """With `summed`, a penalty stands against the summed loss, so fewer rows feel it more."""
-    rows, tables = problem.rows, []
-    folds_at_once = _FACTOR_BYTES // (16 * len(grid.l2) * prod(theta_shape(rows)) ** 2)
-    affordable = folds_at_once > 0 and budget.affords_hessian(rows, penalised=True)
-    together = affordable and options["tol"] != 0
-    groups = in_groups(problem, splits, int(np.clip(folds_at_once, 1, _MOST_FOLDS)))
+    groups = in_groups(problem, splits, _MOST_FOLDS)
     if (first := next(groups, None)) is None:  # bad folds are best found before the long work
         raise ValueError("There are no folds. A generator of splits can be used only once.")
     path = Path(tuple(model for _, model in sorted(fits_along(problem, grid, options, warn))))
-    rng, intercept = np.random.default_rng(options["seed"]), path[0].fit_intercept
-    with own_threads(rows.n * rows.width), np.errstate(all="ignore"):
-        objective = curvature_for(rows, l2=1, l1=0, fit_intercept=intercept, rng=rng).objective
-        for folds in chain([first], groups):
-            totals = np.array([each.class_totals.sum() for each in folds.training])
-            scales = objective.total_weight / totals if summed else np.ones(len(totals))
-            fits = _FoldFits(problem, objective, folds, path, scales, options)
-            tables.append(fits.solve(rng, together=together))
+    tables = [_fit_folds(problem, folds, path, options, summed) for folds in chain([first], groups)]
     table = Table(*map(np.concatenate, zip(*tables, strict=True)))
     if options["tol"] != 0 and not table.settled.all():
         weakest = path[np.argmin(table.settled.sum(0))]
@@ -120,83 +105,33 @@ def validate(
     return Path(path.models, table.losses.mean(0), table.losses), table
 
 
-class _FoldFits:
-    """Fills in the table of a group of folds. Each fold's penalties are multiplied by its scale."""
-
-    def __init__(
-        self,
-        problem: Problem,
-        objective: Objective,
-        folds: Folds,
-        models: Path,
-        scales: Array,
-        options: dict[str, Any],
-    ) -> None:
-        self._problem, self._objective, self._folds = problem, objective, folds
-        self._models, self._scales, self._options = models, scales, options
-        shape = len(scales), len(models)
-        self._grid = Grid(models.l2, models.l1)
-        self._table = Table(
-            np.empty((*shape, *objective.shape)),
-            np.full(shape, np.nan),
-            np.zeros(shape, int),
-            np.zeros(shape, bool),
-        )
-
-    def solve(self, rng: np.random.Generator, *, together: bool) -> Table:
-        """With `together`, the penalised fits of all these folds share each read of X."""
-        table, grid, objective = self._table, self._grid, self._objective
-        order = grid.strongest_first()
-        # Fits that are solved together must have one kind of penalty: none (0), L2, L1 or both.
-        kinds = (grid.l2[order] > 0) + 2 * (grid.l1[order] > 0)
-        for kind in np.unique(kinds):
-            if together and kind:  # without a penalty, a fit must look for separation by itself
-                self._together(order[kinds == kind][::-1], rng)
-            else:
-                self._alone(order[kinds == kind])
-        if len(unknown := np.flatnonzero(np.isnan(table.losses).any(0))):
-            thetas = [
-                [objective.from_params(unpack(params, float)) for params in fold]
-                for fold in table.params[:, unknown]
-            ]
-            totals = sum_together(objective, self._folds.shared, np.array(thetas), np.float64)
-            table.losses[:, unknown] = totals[0]
-        return table._replace(losses=table.losses / self._folds.held_out_totals[:, None])
-
-    def _together(self, places: Array, rng: np.random.Generator) -> None:
-        models, objective = [self._models[j] for j in places], self._objective
-        thetas = [objective.from_params(model.params) for model in models]
-        curvatures = [
-            along_path(
-                objective.on(rows), [(m.l2 * scale, m.l1 * scale) for m in models], thetas, rng
-            )
-            for rows, scale in zip(self._folds.training, self._scales.tolist(), strict=True)
-        ]
-        settings = settings_for(
-            "auto",
-            objective.rows.n,
-            tol=self._options["tol"],
-            max_iter=self._options["max_iter"],
-            learning_rate=None,
-            batch_size=None,
-            precondition=True,
-            l1=models[0].l1,
-        )
-        outcomes, self._table.losses[:, places] = solve_together(
-            self._folds.shared, curvatures, thetas, settings
-        )
-        for k, fold in enumerate(outcomes):
-            for j, (last, *_) in zip(places, fold, strict=True):
-                self._enter(k, j, last.params, last.iteration, last.gap <= settings.tol)
-
-    def _alone(self, places: Array) -> None:
-        for k, (rows, scale) in enumerate(zip(self._folds.training, self._scales, strict=True)):
-            grid = Grid(*(part[places] * scale for part in self._grid))
-            problem = self._problem._replace(rows=rows)
-            for j, model in fits_along(problem, grid, self._options, warn=None):
-                settled = model.status == "converged"
-                self._enter(k, places[j], model.params, model.iterations, settled)
-
-    def _enter(self, fold: int, place: int, params: Params, iterations: int, settled: bool) -> None:
-        self._table.params[fold, place] = pack(params)
-        self._table.iterations[fold, place], self._table.settled[fold, place] = iterations, settled
+def _fit_folds(
+    problem: Problem, folds: Folds, path: Path, options: dict[str, Any], summed: bool
+) -> Table:
+    """Every fold at every penalty. As many as memory allows share each read of X."""
+    rows, tol = problem.rows, Options(**options).settings(problem.rows.n).tol
+    tol = min(tol, max(_OF_THE_START * pack(path[0].params).size / rows.n, _LEAST_TOL))
+    fits = {}
+    for j, model in enumerate(path):
+        start = model if model.status == "converged" else None
+        given = options | {"tol": tol, "init": start, "column_scales": model.column_scales}
+        for k, training in enumerate(folds.training):
+            scale = rows.class_totals.sum() / training.class_totals.sum() if summed else 1
+            own = Options(l2=model.l2 * scale, l1=model.l1 * scale, **given)
+            fits[k, j] = Fit(problem._replace(rows=training), own, like=j)
+    shape = len(folds.training), len(path)
+    params = np.empty((*shape, *pack(path[0].params).shape))
+    table = Table(params, np.empty(shape), np.empty(shape, int), np.empty(shape, bool))
+    with solving(problem):
+        objective = Objective.of(rows, fit_intercept=path[0].fit_intercept).in_float64()
+    for places in batched(fits, most_at_once(problem)):
+        models = [model for model, _ in fit_together(problem, [fits[place] for place in places])]
+        thetas = np.array([objective.from_params(model.params) for model in models])
+        where = tuple(np.array(places).T)
+        with solving(problem):
+            losses = sum_together(objective, folds.held_out, thetas, where[0])[0]
+        table.params[where] = [pack(model.params) for model in models]
+        table.losses[where] = losses / folds.held_out_totals[where[0]]
+        table.iterations[where] = [model.iterations for model in models]
+        table.settled[where] = [model.status == "converged" for model in models]
+    return table

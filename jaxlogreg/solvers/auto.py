@@ -17,7 +17,7 @@ from jaxlogreg.objective.separation import Separation
 from jaxlogreg.preconditioners.dense import Dense
 from jaxlogreg.solvers import separation as search
 from jaxlogreg.solvers import step
-from jaxlogreg.solvers.climbing import Ladder
+from jaxlogreg.solvers.climbing import Ladder, Sharing
 from jaxlogreg.solvers.lbfgs import Memory
 
 _LEAST_TOL = 1e-15  # that the preconditioner is chosen for
@@ -36,22 +36,23 @@ class Auto:
     point: Point  # the latest iterate
 
     def __init__(
-        self, objective: Objective, tol: float, rng: np.random.Generator, *, may_ridge: bool = False
+        self, objective: Objective, tol: float, rng: np.random.Generator, *, may_ridge: bool = False, sharing: Sharing | None = None
     ) -> None:
         """With `may_ridge`, separation is answered by minimising under a weak ridge."""
         self.objective, self._tol, self._rng, self._may_ridge = objective, tol, rng, may_ridge
+        self._sharing = sharing
         self.separation: Separation | None = None
         self.ridge: Array = None
         self.finished = self.stalled = False
         self._undecided = bool(objective.unpenalised[:-1].any())  # whether there is an optimum
         self._proof: tuple[Point, float] | None = None
-        self._steps, self._next_look, self._failures = 0, _FIRST_LOOK, 0
+        self._steps, self._next_look, self._failures, self._doubts = 0, _FIRST_LOOK, 0, 0
 
-    def begin(self, theta: Array | None, ladder: Ladder | None = None) -> None:
+    def begin(self, theta: Array | None) -> None:
         """From theta, or else from the optimum of a sample."""
         if self._undecided and not self.separation:
             self._note(separation.by_single_columns(self.objective))
-        self.ladder = ladder or Ladder(self.objective, max(self._tol, _LEAST_TOL), self._rng)
+        self.ladder = Ladder(self.objective, max(self._tol, _LEAST_TOL), self._rng, self._sharing)
         self._trial, self._state = self.ladder.first_theta(theta), None
         self._memory = Memory.empty(self._trial, self.ladder.plan.history_length)
         self._looseness, self._rival, self._may_restart = self.ladder.looseness, None, True
@@ -147,7 +148,7 @@ class Auto:
 
     def _restart(self) -> None:
         """Go on from the latest iterate with the present preconditioner."""
-        if self.objective.dtype == np.float32 and self.ladder.needs_float64(self._tol):
+        if self.objective.dtype == np.float32 and self.ladder.needs_float64(self.point, self._tol):
             self._widen()
         else:
             memory = self._memory if self._state is None else self._state.memory
@@ -175,7 +176,7 @@ class Auto:
         if stuck and objective.dtype == np.float32 and self._tol:
             self._widen()
         elif stuck and ladder.is_exhausted(state):
-            self.stalled = True
+            self.stalled = not (self._undecided and not self.separation and self._look(surely=True))
         elif ladder.improve(state, aim, urgent=bool(stuck)):
             self._restart()
 
@@ -184,23 +185,27 @@ class Auto:
         assert state is not None
         if not self.separation and ladder.climb_for_proof(state):
             return self._restart()
-        if objective.dtype == np.float32 and ladder.proof_needs_float64():
+        unbounded = self.separation and self.ridge is None
+        if objective.dtype == np.float32 and (unbounded or ladder.proof_needs_float64()):
             return self._widen()
-        found, factor = self._bound_on_the_rest() if self.separation and self.ridge is None else self._prove(self._goal)
+        found, factor = self._bound_on_the_rest() if unbounded else self._prove(self._goal)
         proved = found.gap <= self._goal
         noisy = found.allowance > self._goal / 10 or self._failures >= 2
         if objective.dtype == np.float32 and not proved and noisy:
             return self._widen()
         self._failures += not proved
-        if self.separation and self.ridge is None:
+        if unbounded:
             self.finished = proved or self._failures >= _TRIES
         elif not self._undecided or (proved and self._shows_optimum(found, factor)):
             self.finished = proved
-        elif (proved or not found.interior) and ladder.is_fresh(state):
-            settled = self._margin() is not None
-            if settled and (proved or self._failures.bit_count() == 1) and self._look(surely=True):
-                return None
-            self.finished = proved and settled and not self.separation
+        elif (proved or not found.interior) and self._margin() is not None:
+            self._doubts += 1
+            if self._doubts == 1 and not ladder.is_fresh(state):
+                pass  # a stale factor is the likelier cause
+            elif proved or self._doubts.bit_count() == 1:
+                if self._look(surely=True):
+                    return None
+                self.finished = proved and not self.separation
         if not self.finished:
             self._looseness = step.looseness(np, state, found, self._looseness)
             if (proved or not found.gap < inf) and ladder.mend_proof(state):
@@ -210,6 +215,8 @@ class Auto:
 
     def _prove(self, goal: float) -> tuple[bound.Bound, Dense]:
         found, factor = self.ladder.prove(self.point, goal)
+        if self.objective.dtype == np.float32 and not (found.interior or self.objective.l2[:-1].all()):
+            found = found._replace(gap=inf, allowance=inf)  # see `doubted` in the bound
         if found.gap < self.gap(self.point):
             self._proof = self.point, float(found.gap)
         return found, factor
@@ -234,7 +241,7 @@ class Auto:
         direction, point = self.separation.direction, self.point
         size = np.abs(direction * np.append(self.objective.columns.typical(), 1)).max()
         ruled_out = direction * (1e-4 / separation.TIE / size) + 4 * self._state.line.direction
-        rest = replace(self.objective, ruled_out=ruled_out).in_float64()
+        rest = replace(self.objective, ruled_out=ruled_out)
         found = self.ladder.prove_anew(rest, there := rest.evaluate(point.theta), self._goal / 2)
         found = found._replace(gap=found.gap + max(point.value - there.value, 0), allowance=0)
         if found.gap < self.gap(point):
@@ -256,9 +263,11 @@ class Auto:
             found = separation.verified(objective, point.theta * objective.unpenalised)
         in_tail = state.line.decrement < _TAIL * point.value
         if not found and (surely or (in_tail and self.ladder.moves_far(state))):
-            found = search.by_projection(objective, point.theta, margin, self.ladder.build_at_zero)
+            for least in (margin / 2, margin)[: 1 + surely]:
+                build = self.ladder.build_at_zero
+                found = found or search.by_projection(objective, point.theta, least, build)
         if not found and surely and self.ladder.plan.rungs[-1].dense:
-            found = search.by_linear_program(objective, point.theta, margin)
+            found = search.by_linear_program(objective, point.theta, margin / 2)
         self._note(found)
         if found and self.ridge is not None:
             self.begin(None)

@@ -77,8 +77,7 @@ def run(
 ) -> Outcome:
     """Unless it `must_watch` each iterate, a fit of dense rows on one card is one program."""
     settings, init, earlier = task.settings, task.init, None
-    if not (must_watch or checkpoint) and card.suits(task):
-        outcome = card.run(task)
+    if not (must_watch or checkpoint) and card.suits(task) and (outcome := card.run(task)):
         if outcome.status == "converged":
             return outcome
         init, earlier = outcome.last.params, [*zip(*outcome.history, strict=True)][:-1]

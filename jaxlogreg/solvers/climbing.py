@@ -4,45 +4,71 @@ One rule moves it: rebuild when the steps have cost more than a rebuild would; i
 slow, take the next rung. The dense rung's sample then grows, up to all rows.
 """
 
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from math import inf
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxlogreg.maths import sums
+from jaxlogreg.data.rows import Rows
 from jaxlogreg.maths.arrays import Array
-from jaxlogreg.maths.sums import Block
-from jaxlogreg.objective import bound
-from jaxlogreg.objective.objective import Objective, Point, View
+from jaxlogreg.objective import bound, separation
+from jaxlogreg.objective.objective import Objective, Point
 from jaxlogreg.preconditioners import dense, importance, ladder
 from jaxlogreg.preconditioners.dense import Dense
-from jaxlogreg.preconditioners.ladder import Preconditioner, Rung
+from jaxlogreg.preconditioners.ladder import Rung
+from jaxlogreg.preconditioners.lasso import Lasso
 from jaxlogreg.solvers import loop, step
 from jaxlogreg.solvers.step import State
 
 _PILOT_ROWS, _PILOT_PER_PARAMETER = 4_000, 6
 _FEW_FREE = 500  # unpenalised parameters, that a bound without a Hessian can factor
+_MANY_BUILDS = 8  # after which an L1 fit is suspected of a Hessian that float64 cannot resolve
+_BORROWED = Rung(inf)
+_SHARED_PASS = 64  # fits; the root of their number is about how much cheaper sharing makes a pass
 _STALE = 0.01  # of F, lost since a factor was made
 _FAR = 0.2  # a step that moves some margin by more is in the loss's tail
 
 
+class Borrowed(NamedTuple):
+    """Another fit's preconditioner. It steers as well as one's own, but proves nothing."""
+
+    inner: Any
+
+    def apply(self, objective: Objective, gradient: Array) -> Array:
+        return self.inner.apply(objective, gradient)
+
+
+@dataclass
+class Sharing:
+    """What fits that share their passes have in common."""
+
+    fits: int
+    samples: dict[Any, Rows] = field(default_factory=dict)  # by the rows' identity, and the size
+    preconditioners: dict[int, Borrowed] = field(default_factory=dict)
+    like: int = 0  # which of those suits this fit
+
+    def among(self, like: int) -> "Sharing":
+        return replace(self, like=like)
+
+
 class Ladder:
-    current: Preconditioner
+    current: Any  # a `Preconditioner`, or a `Borrowed` one
     _sample: Objective
 
     def __init__(
-        self, objective: Objective, tol: float, rng: np.random.Generator, shared: Any = None
+        self, objective: Objective, tol: float, rng: np.random.Generator, sharing: Sharing | None = None
     ) -> None:
-        """A `shared` preconditioner, of another fit on the same rows, is the first rung."""
+        """Among fits that share their passes, the first rung is a preconditioner that they share."""
         self._objective, self._rng, self._memory = objective, rng, objective.rows.spare_bytes
-        self.plan = loop.Plan.of(objective, tol, self._memory)
-        self._rungs, self._shared = list(self.plan.rungs), shared
-        if shared is not None:
-            self._rungs.insert(0, Rung(inf))
+        self.plan, self._tol = loop.Plan.of(objective, tol, self._memory), tol
+        self._rungs, self._sharing = list(self.plan.rungs), sharing or Sharing(1)
+        self._discount = min(self._sharing.fits, _SHARED_PASS) ** 0.5 if sharing else 1
+        if sharing and sharing.fits > 1 and objective.l1 is None and objective.rows.n > ladder.SMALL:
+            self._rungs.insert(0, _BORROWED)
         self._precise = self._by_importance = self._renewed = False
         self._built: Point | None = None
-        self._passes = 0  # with earlier preconditioners
+        self._builds = self._passes = 0  # with earlier preconditioners
         self._draw()
 
     @property
@@ -80,8 +106,14 @@ class Ladder:
 
     def prepare(self, point: Point) -> None:
         """Make the first preconditioner, unless there is one for this theta."""
-        if self._shared is not None and self._rung.cost == inf:
-            self.current, self._built = self._shared, point
+        if self._rung is _BORROWED:
+            held, like = self._sharing.preconditioners, self._sharing.like
+            if like not in held:
+                own = Ladder(self._objective, self._tol, self._rng)
+                own.first_theta(point.theta)
+                own.prepare(point)
+                held[like] = Borrowed(own.current)
+            self.current, self._built = held[like], point
         elif self._built is None:
             near = self._rung.dense and not self._whole
             self._build(point, step.FLOOR * (point.theta.size / self._sample.rows.n if near else 1))
@@ -89,7 +121,7 @@ class Ladder:
     def improve(self, state: State, aim: float, *, urgent: bool) -> bool:
         """Make a better preconditioner, if that pays or is `urgent`. Returns whether it did."""
         objective, rung = self._objective, self._rung
-        if len(self._rungs) > 1 and (urgent or step.is_slow(objective, state, aim, self._rungs[1].cost)):
+        if len(self._rungs) > 1 and (urgent or step.is_slow(objective, state, aim, self._rungs[1].cost * self._discount)):
             self._climb()
         elif not (urgent or step.should_rebuild(objective, state, aim, rung, self._passes)):
             return False
@@ -127,7 +159,7 @@ class Ladder:
 
     def is_fresh(self, state: State) -> bool:
         """Whether the preconditioner is as good as a new one would be."""
-        return not self._rung.dense or (self._built is not None and self._built is state.point)
+        return not self._rung.dense or state.progress.passes <= 1
 
     def is_exhausted(self, state: State) -> bool:
         """Whether the best preconditioner has been tried here, and has led nowhere."""
@@ -135,11 +167,11 @@ class Ladder:
         last = len(self._rungs) == 1 and (self._whole or not self._rung.dense)
         return last and not self._built.value - state.point.value > state.point.noise
 
-    def needs_float64(self, tol: float) -> bool:
-        """Whether the factor would turn float32's rounding errors into a gap of `tol`."""
-        if not (tol and isinstance(self.current, Dense) and self._rung.dense):
-            return False
-        return bool(self._objective.eps**2 * self.current.condition > tol)
+    def needs_float64(self, point: Point, tol: float) -> bool:
+        """Whether float32's errors in the logits, or in the gradient, amount to a gap of `tol`."""
+        conditioned = isinstance(self.current, Dense) and self._rung.dense
+        errors = self._objective.eps**2 * self.current.condition if conditioned else 0
+        return 0 < tol < max(errors, 20 * (point.noise / point.value) ** 2)
 
     def proof_needs_float64(self) -> bool:
         """Whether there are directions whose curvature neither a factor nor a penalty shows."""
@@ -155,7 +187,11 @@ class Ladder:
     def prove(self, point: Point, goal: float) -> tuple[bound.Bound, Dense]:
         objective, free = self._objective, self._free
         if self._rung.dense:
-            return loop.prove(objective, self._sample, self.current, point, goal)
+            factor = self.current
+            factor = factor.on_support(self._sample, point.theta) if isinstance(factor, Lasso) else factor
+            if objective.l1 is not None and (self._precise or factor.weak):
+                factor, self._precise = self._precise_factor(point.theta), True
+            return loop.prove(objective, self._sample, factor, point, goal)
         few = free is not None and not len(free)
         sample = self._uniform(loop.PROOF_ROWS if few else objective.rows.n)
         return loop.prove(objective, sample, None, point, goal, () if free is None else free)
@@ -169,19 +205,19 @@ class Ladder:
 
     def build_at_zero(self, other: Objective) -> Any:
         """A preconditioner of the present kind, for another objective on the same rows."""
-        rung = self._rung if self._rung.cost < inf else Rung(3.0)
+        rung = Rung(3.0) if self._rung is _BORROWED else self._rung
         return ladder.build(rung, other, replace(other, rows=self._sample.rows), other.zeros(), None, rough=False)
 
     def moves_far(self, state: State) -> bool:
         """Whether the next step would move a margin of the sample far."""
-        sample = self._sample
-        return bool(sample.rows.sum(_count_far, sample.view(state.line.direction), cost=sample.cost())[0])
+        return separation.moves_far(self._sample, state.line.direction, _FAR)
 
     @property
     def _free(self) -> Array:
         """The unpenalised columns, if they are few."""
         free = np.flatnonzero(self._objective.unpenalised[:-1])
-        return free if len(free) * self._objective.logits_per_row <= _FEW_FREE else None
+        few = min(_FEW_FREE / self._objective.logits_per_row, self._objective.width / 2)
+        return free if len(free) <= few else None
 
     def _climb(self) -> None:
         self._rungs.pop(0)
@@ -201,7 +237,9 @@ class Ladder:
         objective, rows = self._objective, self._objective.rows
         if size >= rows.n and (rows.in_place or rows.n > ladder.SMALL):
             return replace(objective, rows=rows.host_view())
-        return objective.on(rows.pilot(size, self._rng))
+        if (key := (id(rows), size)) not in self._sharing.samples:
+            self._sharing.samples[key] = objective.on(rows.pilot(size, self._rng)).rows
+        return replace(objective, rows=self._sharing.samples[key], kernel=False)
 
     def _enlarge(self, point: Point) -> None:
         size = 2 * self._sample.rows.n if self._by_importance else self.plan.sample_size
@@ -222,6 +260,10 @@ class Ladder:
         sample.rows.require_finite = self._objective.rows.require_finite  # type: ignore[method-assign]
         return loop.solve_sample(sample, theta, typical, first)
 
+    def _precise_factor(self, theta: Array, floor: float | None = None) -> Dense:
+        l1 = self._objective.l1
+        return dense.precise(self._sample, theta, floor=floor, fixed=None if l1 is None else (theta == 0) & (l1 > 0))
+
     def _rebuild(self, state: State) -> None:
         self._passes += int(state.progress.passes)
         self._build(state.point, step.floor(self._objective, state))
@@ -231,15 +273,14 @@ class Ladder:
         vars(self).pop("current", None)  # two would be large
         if self._rung.dense:
             self._rungs[0] = Rung(ladder.dense_cost(objective, sample.rows.n), dense=True)
-        if not self._precise:
+        self._builds += 1
+        # With L1 a precise factor keeps the signs, so it takes turns with the search among them.
+        precise = self._precise and (objective.l1 is None or self._builds % 2)
+        if not precise:
             self.current = ladder.build(self._rung, objective, sample, theta, floor)
-            self._precise = isinstance(self.current, Dense) and bool(self.current.weak)
-        if self._precise:
-            self.current = dense.precise(sample, theta, floor=floor)
+            precise = isinstance(self.current, Dense) and self.current.weak
+            if isinstance(self.current, Lasso) and not self._builds % _MANY_BUILDS:
+                self._precise |= bool(self.current.on_support(sample, theta).weak)
+        if precise:
+            self.current, self._precise = self._precise_factor(theta, floor), True
         self._built = point
-
-
-def _count_far(block: Block, view: View) -> tuple[Array]:
-    block = view.read(block)
-    margins = sums.family(view.params).margins(sums.linear(view.params, block), block.y)
-    return (sums.weighted((abs(margins) > _FAR).astype(margins.dtype), block).sum(),)

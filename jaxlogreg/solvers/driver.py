@@ -10,7 +10,7 @@ from jaxlogreg.maths.arrays import Array
 from jaxlogreg.maths.sums import Params
 from jaxlogreg.objective import separation
 from jaxlogreg.objective.bound import relative
-from jaxlogreg.objective.objective import Objective, Point
+from jaxlogreg.objective.objective import Point, user_params
 from jaxlogreg.objective.separation import Separation
 from jaxlogreg.solvers.auto import Auto
 from jaxlogreg.solvers.checkpoint import Checkpoint, Snapshot, memory_of, remind
@@ -178,9 +178,3 @@ class Driver:
         value, norm, passes, seconds = self._records[-1]
         gap = float(relative(gap, point.value))
         return Iterate(len(self._records) - 1, self._params(point), value, norm, gap, passes, seconds)
-
-
-def user_params(objective: Objective, theta: Array, *, centred: bool = True) -> Params:
-    """With K classes, `centred` intercepts sum to zero."""
-    coef, intercept = objective.to_params(theta)
-    return Params(coef, intercept - intercept.mean() if centred and theta.ndim == 2 else intercept)

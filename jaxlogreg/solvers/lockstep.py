@@ -1,109 +1,87 @@
-"""Fits that take their Newton steps together, so that one read of X serves them all.
+"""Many fits on one X, each with its own labels, weights and penalties, that share every pass.
 
-Sharing only brings a fit near its optimum. The driver then judges it like any other, and a fit that
-is not there yet goes on alone.
+One matrix product for all their logits costs far less than a pass for each.
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxlogreg.data.host import HostRows
-from jaxlogreg.data.rows import Rows
-from jaxlogreg.maths.arrays import Array
-from jaxlogreg.objective.objective import Point
-from jaxlogreg.objective.sampled import SampledCurvature
-from jaxlogreg.objective.together import point_from, sum_together
+from jaxlogreg.data.rows import Cost, Rows
+from jaxlogreg.maths import binary, softmax, sums
+from jaxlogreg.maths.arrays import Array, back_project, namespace
+from jaxlogreg.maths.sums import Block, Params
+from jaxlogreg.objective.objective import Objective, View, pack
 from jaxlogreg.solvers.auto import Auto
 from jaxlogreg.solvers.driver import Driver, Outcome
 from jaxlogreg.solvers.method import Settings
 
-# A fold starts from the fit to all rows, which has seen the held-out rows. Whatever `tol` is, it
-# must leave that start behind, or its held-out loss would be a training loss.
-_OF_THE_START, _LEAST_TOL = 0.01, 1e-10
-_MARGIN = 1.3  # on the gap, for the change in curvature that the driver will allow for
-_SLOW, _TOO_SLOW = 0.1, 0.6  # of the gap left by a step: renew the curvature; stop sharing
+_SMALLER_BLOCKS = 2  # than for one fit: the logits, not X, must stay in cache
 
 
-class _Fit:
-    def __init__(self, curvature: SampledCurvature, theta: Array, settings: Settings) -> None:
-        self.curvature, self.settings, self.trial = curvature, settings, theta
-        self.point: Point | None = None
-        self.held_out, self.steps, self.active = np.nan, 0, True
-        self._gap, self._renewed = np.inf, False
+class Member(NamedTuple):
+    """A fit, and which column of the shared rows' labels and of their weights is its own."""
 
-    def advance(self, held_out: float, totals: Sequence[Array]) -> None:
-        """Take the sums at the trial point, and choose the next."""
-        curvature, objective = self.curvature, self.curvature.objective
-        point = point_from(objective, self.trial, totals)
-        self.active = objective.rise(self.point, point) < 0 if self.point else point.value < np.inf
-        if not self.active:
-            return
-        gap = curvature.gap(point) / point.value
-        if self.point is None:
-            tol = min(self.settings.tol, max(_OF_THE_START * gap, _LEAST_TOL))
-            self.settings = replace(self.settings, tol=tol)
-        self.steps += self.point is not None
-        self.point, self.held_out = point, held_out
-        self.active = _MARGIN * gap > self.settings.tol and self.steps < self.settings.max_iter
-        if self.active and gap > _SLOW * self._gap:
-            if gap > _TOO_SLOW * self._gap and self._renewed:
-                self.active = False
-                return
-            curvature.settle(point.theta)
-            self._renewed = True
-        if self.active:
-            self._gap, self.trial = gap, point.theta + curvature.newton(point)[0]
-
-    def finish(self) -> Outcome:
-        """Have the driver judge the fit, and go on if need be; `held_out` is then NaN."""
-        objective = self.curvature.objective
-        point, dtype = self.point or objective.evaluate(self.trial), objective.dtype
-        settings = replace(self.settings, max_iter=self.settings.max_iter - self.steps)
-        outcome = Driver(_From(point, self.curvature, settings), self.curvature, settings).run(
-            None, None
-        )
-        if outcome.last.iteration or objective.dtype != dtype:
-            self.held_out = np.nan
-        last = outcome.last._replace(iteration=outcome.last.iteration + self.steps)
-        return outcome._replace(last=last)
+    solver: Auto
+    theta: Array
+    column: int
 
 
-class _From(Auto):
-    """The default solver, from a point that has been evaluated already."""
+def solve_together(rows: Rows, members: Sequence[Member], settings: Settings) -> list[Outcome]:
+    """`rows` may have a column of labels, or of weights, for each `Member.column`."""
+    drivers = [Driver(member.solver, member.solver, settings) for member in members]
+    for member in members:
+        member.solver.begin(member.theta)
+    trials = np.zeros((len(members), *members[0].solver.objective.shape))
+    columns = np.array([member.column for member in members])
+    while active := [i for i, driver in enumerate(drivers) if driver.status is None]:
+        thetas = {i: members[i].solver.propose() for i in active}
+        trials[active] = list(thetas.values())
+        # On a device, another number of fits would be compiled anew.
+        read = active if isinstance(rows, HostRows) else list(range(len(members)))
+        widest = max((members[i].solver.objective for i in active), key=lambda each: each.dtype.itemsize)
+        losses, gradients = sum_together(widest, rows, trials[read], columns[read])
+        for i, loss, gradient in zip(read, losses, gradients, strict=True):
+            solver, driver = members[i].solver, drivers[i]
+            if i in thetas and solver.advance(solver.objective.point(thetas[i], loss, gradient.copy())):
+                driver.observe(solver.point)
+                driver.status = driver.status or ("stalled" if solver.stalled else None)
+    return [driver.outcome(each.solver.point) for driver, each in zip(drivers, members, strict=True)]
 
-    def __init__(self, point: Point, curvature: SampledCurvature, settings: Settings) -> None:
-        super().__init__(curvature, settings)
-        self._start = point
 
-    def start(self, theta: Array | None) -> Point:
-        return self._start
+def sum_together(objective: Objective, rows: Rows, thetas: Array, columns: Array) -> tuple[Array, Array]:
+    """Each theta's summed loss and its gradient, in one pass."""
+    by_class = thetas if objective.classes == 2 else thetas.swapaxes(0, 1)
+    cost = Cost(_SMALLER_BLOCKS * len(thetas) * objective.logits_per_row, least_rows=256)
+    losses, *gradients = rows.sum(_sums, objective.view(by_class), columns, cost=cost)
+    packed = pack(Params(*gradients))
+    return losses, packed if objective.classes == 2 else packed.swapaxes(0, 1)
 
 
-def solve_together(
-    rows: Rows,
-    curvatures: Sequence[Sequence[SampledCurvature]],
-    thetas: Sequence[Array],
-    settings: Settings,
-) -> tuple[list[list[Outcome]], Array]:
-    """Solve each fold at each penalty, from that penalty's theta. See `sum_together` for `rows`.
+def _sums(block: Block, view: View, columns: Array) -> tuple[Array, ...]:
+    xp, dtype = namespace(view.params.coef), view.params.coef.dtype
 
-    Returns the outcomes, and the summed held-out losses: NaN where a fit went on alone.
-    """
-    fits = [
-        [_Fit(curvature, theta, settings) for curvature, theta in zip(fold, thetas, strict=True)]
-        for fold in curvatures
-    ]
-    objective, by_penalty = curvatures[0][0].objective, list(zip(*fits, strict=True))
-    while active := [each for each in by_penalty if any(fit.active for fit in each)]:
-        if not isinstance(rows, HostRows):  # another shape would be compiled anew
-            active = by_penalty
-        trials = np.array([[fit.trial for fit in fold] for fold in zip(*active, strict=True)])
-        held_out, *totals = sum_together(objective, rows, trials)
-        for j, each in enumerate(active):
-            for k, fit in enumerate(each):
-                if fit.active:
-                    fit.advance(held_out[k, j], [total[k, j] for total in totals])
-    outcomes = [[fit.finish() for fit in fold] for fold in fits]
-    return outcomes, np.array([[fit.held_out for fit in fold] for fold in fits])
+    def own(values: Any) -> Any:
+        """Shape (fits, rows), or (1, rows) for what all fits have in common."""
+        if values is None:
+            return None
+        return (values.T[columns] if values.ndim == 2 else values[None]).astype(dtype, copy=False)
+
+    y, weight = own(block.y), own(block.weight)
+    block = view.read(Block(block.X, offset=block.offset))
+    counted = None if weight is None else weight.max(0)
+    logits = sums.linear(view.params, block._replace(weight=counted))
+    if block.offset is not None:
+        logits = logits + block.offset.T[..., None, :]
+    if logits.ndim == 3:  # the per-row functions see each fit's rows as further rows
+        labels = xp.broadcast_to(y, logits.shape[1:]).ravel()
+        losses, residuals = softmax.loss_and_residual(logits.reshape(len(logits), -1), labels)
+        losses, residuals = losses.reshape(logits.shape[1:]), residuals.reshape(logits.shape)
+    else:
+        losses, residuals = binary.loss_and_residual(logits, y)
+    if weight is not None:
+        losses *= weight
+        residuals *= weight
+    return losses.sum(-1), back_project(residuals, block.X), residuals.sum(-1)

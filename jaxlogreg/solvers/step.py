@@ -31,7 +31,7 @@ _LONGER = 3  # times a step that has left more than that
 _MOST_SCALE = 100  # times the preconditioner
 _POLISH = 4  # small data is polished while each step shrinks the gap by this factor
 _PATIENCE = 16  # passes without progress
-FLOOR = 0.01  # see `hessian`; it falls with the gap
+FLOOR, _NEAR = 0.01, 1e-4  # see `hessian`; below this relative gap, the floor falls with it
 
 
 class Line(NamedTuple):
@@ -93,7 +93,7 @@ def step(objective: Objective, preconditioner: Preconditioner, state: State, new
 
     # On a parabola, the value and the gradient at the line's minimum follow from those at its ends.
     # The next step starts there, which is an exact line search for nothing.
-    parabola = smooth & descends & convex & (-derivative <= 4 * sy)
+    parabola = (line.longest == xp.inf) & descends & convex & (-derivative <= 4 * sy)
     parabola &= abs(rise - derivative - sy / 2) <= -_PARABOLA * derivative
     parabola &= (state.progress.ratio > _LINEAR) & (accepted | state.accepted)
     best = -derivative / sy
@@ -176,7 +176,7 @@ def is_stuck(state: State) -> Any:
 
 def floor(objective: Objective, state: State) -> Any:
     """For the next preconditioner. Near the optimum it must not hide the true curvature."""
-    return FLOOR * objective.xp.fmin(state.line.decrement / state.point.value, 1)
+    return FLOOR * objective.xp.fmin(state.line.decrement / state.point.value / _NEAR, 1)
 
 
 def _new_line(
@@ -219,7 +219,8 @@ def _shorter(xp: Any, rise: Any, derivative: Any, sy: Any) -> Any:
 
 def _estimate(objective: Objective, preconditioner: Preconditioner, point: Point, line: Line) -> Any:
     if isinstance(preconditioner, Dense):
-        return abs(dot(point.gradient, preconditioner.apply(objective, point.gradient))) / 2
+        gradient = objective.subgradient(point.theta, point.gradient)
+        return abs(dot(gradient, preconditioner.apply(objective, gradient))) / 2
     if isinstance(preconditioner, Lasso):
         return line.decrement
     # Without a Hessian the penalty must vouch for the fit; the bound adds little to its part.

@@ -30,7 +30,7 @@ def default_solver(objective: Objective, tol: float, *args: Any, **options: Any)
 class WorkingSet(Auto):
     _part: Auto
 
-    def begin(self, theta: Array | None, ladder: Any = None) -> None:
+    def begin(self, theta: Array | None) -> None:
         super().begin(theta)
         self._entries, self._started, self._estimate = np.zeros(0, int), False, np.inf
 
