@@ -162,9 +162,7 @@ def _compiled_pass(
     rows.accelerated, rows.placed, rows.class_totals = True, block, np.ones(classes)
     ones = np.ones(shape[1])
     columns = Columns(ones * (not options.no_shift), ones, ones)
-    objective = Objective(
-        rows, columns, l2=1, l1=0, fit_intercept=True, kernel=not options.no_kernel
-    )
+    objective = Objective.of(rows, columns, l2=1, kernel=not options.no_kernel)
     function, cost = objective.summand()
     with mock.patch.object(compiled, "run", compile_only):
         rows.start(sum_blocks, function, (objective.view(objective.zeros()),), cost)

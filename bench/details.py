@@ -18,7 +18,7 @@ from jaxlogreg import fit
 from jaxlogreg.data.host import HostRows
 from jaxlogreg.data.threads import own_threads
 from jaxlogreg.maths.sums import Block
-from jaxlogreg.objective.setup import curvature_for
+from jaxlogreg.objective.objective import Objective
 
 
 def small_data() -> None:
@@ -77,9 +77,7 @@ def one_pass() -> None:
         placed = jax.device_put((theta, X, y.astype(np.float32)))
         theirs = best_time(lambda placed=placed: jax.block_until_ready(plain(*placed)), 15)
         with own_threads():
-            objective = curvature_for(
-                HostRows(Block(X, y == 1)), l2=0, l1=0, fit_intercept=True, rng=rng
-            ).objective
+            objective = Objective.of(HostRows(Block(X, y == 1)))
             ours = best_time(partial(objective.evaluate, theta), 15)
         print(
             f"  {f'{n:,} x {d:,}':24} {1e3 * ours:6.1f} {1e3 * theirs:6.1f}  {theirs / ours:4.1f}x"

@@ -16,7 +16,6 @@ from bench.problems import Problem
 from jaxlogreg import FitWarning, fit
 from tests import awkward, oracle
 
-
 _ORACLE_ERROR = 1e-12  # the rounding of its own objective, on the worst of these problems
 
 

@@ -6,6 +6,7 @@ import pytest
 from jaxlogreg.data import compiled
 from jaxlogreg.data.host import HostRows
 from jaxlogreg.objective import columns, fused
+from jaxlogreg.preconditioners import ladder
 
 jax.config.update("jax_numpy_rank_promotion", "raise")
 
@@ -33,6 +34,24 @@ def compiles():
         yield lambda: len(_compilations) - before
 
     return counting
+
+
+@pytest.fixture
+def only(monkeypatch):
+    """`only(kind)` leaves one preconditioner: "dense", "blocks", "small blocks" or "diagonal"."""
+
+    def leave(kind):
+        def rungs(objective, *_):
+            if kind == "dense":
+                return [ladder.Rung(2.0, dense=True)]
+            if kind == "diagonal" or objective.l1 is not None:
+                return [ladder.Rung(3.0)]
+            columns = objective.width // (2 if kind == "small blocks" else 1)
+            return [ladder.Rung(4.0, columns, objective.logits_per_row)]
+
+        monkeypatch.setattr(ladder, "rungs", rungs)
+
+    return leave
 
 
 def pytest_runtest_setup(item):

@@ -67,12 +67,8 @@ def test_sweep(dtype, classes, weight, l2):
     storages = [host_rows(block, classes) for block in stored] + [
         DeviceRows(block, classes) for block in stored[::2]
     ]
-    passes = [
-        Objective(
-            rows, Columns(np.zeros(2), np.ones(2), np.ones(2)), l2=l2, l1=0, fit_intercept=True
-        )
-        for rows in storages
-    ]
+    columns = Columns(np.zeros(2), np.ones(2), np.ones(2))
+    passes = [Objective.of(rows, columns, l2=l2) for rows in storages]
     options = {"sample_weight": weight, "l2": l2}
     for size in SIZES:
         theta = (size * direction).astype(arithmetic)

@@ -53,7 +53,7 @@ def _one_pass(problem: Problem, kernel: bool) -> str:
     X, y, d = problem.X, problem.y, problem.X.shape[1]
     columns = Columns(np.zeros(d), np.ones(d), np.ones(d))
     rows = read_source(X, y, compiled=True).rows
-    objective = Objective(rows, columns, l2=0, l1=0, fit_intercept=True, kernel=kernel)
+    objective = Objective.of(rows, columns, kernel=kernel)
     theta = np.random.default_rng(0).normal(size=d + 1) / d**0.5
     on_card = jnp.asarray(theta, np.float32)
     (function, cost), view = objective.summand(), (objective.view(theta),)
@@ -64,7 +64,7 @@ def _one_pass(problem: Problem, kernel: bool) -> str:
     for calls, count in ((in_a_row, _IN_A_ROW), (alone, 1)):
         bare, mine, theirs = (count * X.nbytes / 1e9 / (timed(f) and warm(f, 0.2)) for f in calls)
         texts.append(f"{bare:5.0f} {mine:5.0f} {mine / bare:4.0%} {mine / theirs:4.1f}x")
-    return f"{'kernel' if objective.used_kernel else 'XLA':6} " + "; ".join(texts)
+    return f"{'kernel' if rows.meter.used_kernel else 'XLA':6} " + "; ".join(texts)
 
 
 @jax.jit

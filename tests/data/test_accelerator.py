@@ -11,7 +11,6 @@ import jaxlogreg as jl
 from jaxlogreg import cuda
 from jaxlogreg.data import compiled, placement, split
 from jaxlogreg.inputs import idle_card
-from jaxlogreg.objective import budget, factor
 from tests import awkward, oracle
 
 
@@ -44,14 +43,17 @@ def test_the_optimum_without_the_host(entries, dtype, idle_host):
     np.testing.assert_allclose(model.logits(*there(X)), expected, atol=1e-11)
 
 
-def test_a_fit_makes_few_calls(entries, monkeypatch):
+@pytest.mark.parametrize(("classes", "l2"), [(2, None), (3, 1e-6)])
+def test_a_warm_fit_makes_at_most_three_calls(entries, classes, l2, monkeypatch):
+    data = there(*oracle.make(entries // 4, 4, classes=classes, dtype=np.float32))
+    jl.fit(*data, l2=l2)
     run, calls = compiled.run, []
     monkeypatch.setattr(
         compiled, "run", lambda *args, **static: calls.append(1) or run(*args, **static)
     )
-    model = jl.fit(*there(*oracle.make(entries // 4, 4, dtype=np.float32)))
+    model = jl.fit(*data, l2=l2)
     assert model.status == "converged"
-    assert model.passes < len(calls) <= 15
+    assert len(calls) <= 3
 
 
 def test_weights_offsets_and_a_rare_column(entries):
@@ -70,14 +72,13 @@ def test_weights_offsets_and_a_rare_column(entries):
     assert oracle.gap(model, X, y, **options) < 1e-7
 
 
-@pytest.mark.parametrize("case", ["factor on the device", "blocks", "l1"])
-def test_many_classes(entries, case, monkeypatch):
+@pytest.mark.parametrize("watched", [False, True], ids=["one program", "from the host"])
+@pytest.mark.parametrize("case", ["dense", "blocks", "l1"])
+def test_many_classes(entries, case, watched, only):
     X, y = oracle.make(entries // 12, 12, classes=4, dtype=np.float32)
-    monkeypatch.setattr(factor, "_LARGE", 0)
-    monkeypatch.setattr(compiled, "_SMALL_MATRIX", 0)
-    monkeypatch.setattr(budget, "affords_hessian", lambda *_, **__: case != "blocks")
+    only("blocks" if case == "blocks" else "dense")
     options = {"l1": 1e-3} if case == "l1" else {"l2": 1e-5}
-    model = jl.fit(*there(X, y + 1.0), **options)
+    model = jl.fit(*there(X, y + 1.0), callback=(lambda _: None) if watched else None, **options)
     assert (model.status, model.classes.tolist()) == ("converged", [1, 2, 3, 4])
     assert model.passes < 30
     assert excess(model, X, y, **options) < 1e-7
@@ -118,8 +119,8 @@ def test_a_card_with_slow_float64_multiplies_in_float32_where_that_serves(entrie
         return run(jitted, *args, **static)
 
     monkeypatch.setattr(compiled, "run", noting)
-    X, y = oracle.make(entries // 40, 8, classes=3)
-    model = jl.fit(*there(X, y), l2=1e-4)
+    X, y = oracle.make(entries // 40, 16, classes=3)
+    model = jl.fit(*there(X, y), l2=1e-4, callback=lambda _: None)
     assert excess(model, X, y, l2=1e-4) < 1e-7
     X = X.astype(np.float32)
     np.testing.assert_allclose(model.logits(*there(X)), model.logits(X), atol=1e-5)

@@ -13,7 +13,6 @@ from jaxlogreg.data.rows import Cost
 from jaxlogreg.data.sampling import join
 from jaxlogreg.maths.sparse import Csr
 from jaxlogreg.maths.sums import Block
-from jaxlogreg.objective import budget, stiff
 from tests import oracle
 
 
@@ -44,11 +43,10 @@ def excess(model, X, y, **options):
     [(3, True, {"l2": 1e-6}), (2, True, {"l1": 1e-4}), (3, False, {"l2": 1e-4})],
     ids=["hessian", "l1", "blocks"],
 )
-def test_the_optimum_without_the_host(entries, classes, exact, options, idle_host, monkeypatch):
+def test_the_optimum_without_the_host(entries, classes, exact, options, idle_host, only):
     X, y = words(entries // 6, 30, classes)
     weight = np.arange(len(y)) % 3
-    monkeypatch.setattr(budget, "affords_hessian", lambda *_, **__: exact)
-    monkeypatch.setattr(budget, "_SPARSE_BLOCK", 10)
+    only("dense" if exact else "small blocks")
     with idle_host():
         model = on_device(X, y, sample_weight=weight, **options)
     assert model.status == "converged"
@@ -63,16 +61,11 @@ def test_minibatches(entries, idle_host):
     assert excess(model, X, y, l2=1e-3) < 1e-3
 
 
-def test_long_rows_are_kept_apart(entries, idle_host, monkeypatch):
+def test_rows_of_very_different_lengths(entries, idle_host, only):
     X, y = words(1_500, 120, spread=1.8)
-    X.sum_duplicates()
-    choose, apart = stiff.choose, []
-    monkeypatch.setattr(budget, "affords_hessian", lambda *_, **__: False)
-    monkeypatch.setattr(budget, "_SPARSE_BLOCK", 10)
-    monkeypatch.setattr(stiff, "choose", lambda *args: apart.append(choose(*args)) or apart[-1])
+    only("small blocks")
     with idle_host():
         model = on_device(X, y, l2=1e-3)
-    assert len(apart[-1]) > 10
     assert oracle.gap(model, X, y, l2=1e-3) < 1e-7
 
 

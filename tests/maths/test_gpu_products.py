@@ -8,7 +8,6 @@ from scipy.sparse import csr_array
 
 import jaxlogreg as jl
 from jaxlogreg.data import compiled
-from jaxlogreg.objective import budget, factor
 from jaxlogreg.solvers import full_batch
 from tests import oracle
 
@@ -17,7 +16,7 @@ from tests import oracle
 @pytest.mark.parametrize("exact", [True, False])
 @pytest.mark.parametrize("storage", [jax.device_put, csr_array], ids=["dense", "sparse"])
 def test_a_fit_lowers_for_cuda_and_only_its_curvature_is_rough(
-    entries, exact, storage, monkeypatch
+    entries, exact, storage, only, monkeypatch
 ):
     run, programs = compiled.run, {}
 
@@ -30,21 +29,22 @@ def test_a_fit_lowers_for_cuda_and_only_its_curvature_is_rough(
         return run(jitted, *args, **static)
 
     monkeypatch.setattr(compiled, "run", lowering)
-    monkeypatch.setattr(factor, "_LARGE", 0)
-    monkeypatch.setattr(budget, "affords_hessian", lambda *_, **__: exact)
+    only("dense" if exact else "blocks")
     monkeypatch.setattr(compiled, "_SMALL_MATRIX", 0)
     X, y = oracle.make(500, 3, classes=3, dtype=np.float32)
     jl.fit(storage(X), jax.device_put(y), l2=0.01, devices=jax.devices()[0]).predict(
         jax.device_put(X)
     )
-    rough = {
-        name
-        for name, text in programs.items()
+    products = [
+        line
+        for text in programs.values()
         for line in text.splitlines()
-        if "dot_general" in line and "xf32>" in line and "HIGHEST" not in line
-    }
-    assert {"_loss_and_gradient", "_solve", "_logits"} < set(programs)
-    assert rough == ({"_rough_hessian"} if exact else {"_on_device", "_column_squares"})
+        if "dot_general" in line and "xf32>" in line
+    ]
+    rough = [line for line in products if "HIGHEST" not in line]
+    assert "_logits" in programs
+    assert 0 < len(rough) < len(products)
+    assert all("batching_dims" in line and "HIGH" in line for line in rough)  # the Gram matrices
 
 
 def test_a_line_search_needs_no_cpu_device(monkeypatch):

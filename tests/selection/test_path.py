@@ -7,7 +7,6 @@ from sklearn.model_selection import GroupKFold, StratifiedKFold, TimeSeriesSplit
 import jaxlogreg as jl
 from jaxlogreg.data.device import DeviceRows
 from jaxlogreg.inputs import problem
-from jaxlogreg.objective import budget
 from jaxlogreg.objective.objective import unpack
 from jaxlogreg.selection.folds import read_in_memory
 from jaxlogreg.selection.grid import Grid
@@ -95,7 +94,7 @@ def test_the_grid_counts_weights_as_repeated_rows():
 
 @pytest.mark.parametrize("classes", [2, 3])
 @pytest.mark.parametrize("storage", ["dense", "sparse", "device", "no Hessian"])
-def test_each_fold_has_the_loss_of_its_own_optimum(classes, storage, monkeypatch):
+def test_each_fold_has_the_loss_of_its_own_optimum(classes, storage, only, monkeypatch):
     X, y = oracle.make(300, 4, classes=classes)
     rng, splits = np.random.default_rng(0), shuffled(3, y)
     given = {
@@ -105,7 +104,7 @@ def test_each_fold_has_the_loss_of_its_own_optimum(classes, storage, monkeypatch
     if storage == "device":
         monkeypatch.setattr(problem, "place", lambda block, k, **_: DeviceRows(block, k))
     if storage == "no Hessian":
-        monkeypatch.setattr(budget, "affords_hessian", lambda *_, **__: False)
+        only("blocks")
     stored = scipy.sparse.csr_array(X) if storage == "sparse" else X
     l2s = L2 + [0] * (storage == "dense")
     path = jl.cross_validate(stored, y, l2=l2s, folds=3, **given)

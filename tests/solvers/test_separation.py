@@ -5,7 +5,6 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from jaxlogreg import SeparationWarning, fit
-from jaxlogreg.solvers import judge
 from tests import oracle
 
 
@@ -15,7 +14,7 @@ def test_complete_separation_stops_every_solver(solver, n):
     X = np.random.default_rng(0).normal(size=(n, 2))
     y = X[:, 0] > 0.3
     with pytest.warns(SeparationWarning, match="completely separated.*l2"):
-        model = fit(X, y, solver=solver)
+        model = fit(X, y, l2=0, solver=solver)
     assert model.status == "separated"
     assert model.iterations <= 6
     assert model.separating_columns[0] == 0
@@ -30,7 +29,7 @@ def test_five_rows_in_a_million(dtype):
     rare[np.flatnonzero(y)[1000::100_000][:5]] = 1
     frame = pd.DataFrame({"a": X[:, 0], "rare": rare, "b": X[:, 1]})
     with pytest.warns(SeparationWarning, match="perfectly .by column 'rare'"):
-        model = fit(frame, y)
+        model = fit(frame, y, l2=0)
     infimum, (coef, _) = oracle.optimum(X[rare == 0], y[rare == 0])
     assert model.separating_columns == ("rare",)
     assert_allclose(model.coef[[0, 2]], coef, atol=1e-3)
@@ -53,7 +52,7 @@ def test_only_the_levels_that_lack_a_class_are_named(n, classes):
     level[np.flatnonzero(y == 0)[5:9]], level[np.flatnonzero(y != 0)[:40]] = 3, 4
     X = np.c_[X * 1e3 + 1e5, np.eye(5)[level]]
     with pytest.warns(SeparationWarning):
-        model = fit(X, y)
+        model = fit(X, y, l2=0)
     assert sorted(model.separating_columns) == [5, 6]
     assert oracle.gap(model, X, y) <= 1e-7
 
@@ -90,10 +89,11 @@ def test_a_penalty_gives_an_optimum():
 
 @pytest.mark.parametrize("classes", [2, 4])
 @pytest.mark.parametrize("n", [300, 40_000])
-def test_a_plain_optimum_needs_no_search(n, classes, monkeypatch):
-    monkeypatch.setattr(judge, "find_separation", lambda *_: pytest.fail("searched"))
+def test_a_plain_optimum_is_shown_in_few_passes(n, classes):
     X, y = oracle.make(n, 5, classes=classes)
-    assert fit(np.c_[X, np.eye(3)[np.arange(n) % 3]], y).status == "converged"
+    model = fit(np.c_[X, np.eye(3)[np.arange(n) % 3]], y)
+    assert model.status == "converged"
+    assert model.passes < (30 if n == 300 else 10)
 
 
 def test_a_fit_that_is_stopped_still_names_a_separating_column():
