@@ -12,6 +12,7 @@ _HOMES = {
     "squared_error squared_error_gradient",
     "maths.steps": "per_example_gradients gd_step sgd_step",
     "checker.check": "check_gradient assert_gradient check_hvp",
+    "checker.layers": "check_vjp check_jvp",
     "checker.report": "GradientReport",
     "fitting.fit": "fit",
     "fitting.model": "Model load",
