@@ -1,6 +1,7 @@
 """Count the gradient checker's verdicts on planted errors, beside JAX's and SciPy's checkers."""
 
 import argparse
+import sys
 import time
 from collections import Counter
 
@@ -11,10 +12,13 @@ import scipy.optimize
 from jax.flatten_util import ravel_pytree
 from jax.test_util import check_grads
 
+from bench import checker_layers
 from bench.checker_cases import Case, cases
 from jaxlogreg.checker.check import check_gradient
+from jaxlogreg.checker.layers import check_jvp, check_vjp
 
 CHECKERS = ("jaxlogreg", "check_grads", "scipy")
+GROUPS = ("gradients", "layers")
 
 
 def ours(case: Case) -> str:
@@ -30,11 +34,28 @@ def jax_verdict(case: Case) -> str:
         lambda p: (wrapped(p), p),
         lambda p, out: (jax.tree.map(lambda g: out * g, grad_f(jax.device_get(p))),),
     )
+    return run_check_grads(wrapped, (at,), "rev")
+
+
+def run_check_grads(f, args: tuple, mode: str) -> str:
     try:
-        check_grads(wrapped, (at,), order=1, modes=["rev"])
+        check_grads(f, args, order=1, modes=[mode])
     except AssertionError:
         return "fail"
     return "pass"
+
+
+def ours_on_layer(case: checker_layers.Case) -> str:
+    """A failure that is put down to a solver's tolerance, with an `rtol`, is counted apart."""
+    f, derivative, args, _ = case.build(case.style)
+    check = check_vjp if case.mode == "vjp" else check_jvp
+    report = check(f, *args, **{case.mode: derivative})
+    return "rtol" if report.suggested_rtol else report.verdict
+
+
+def jax_on_layer(case: checker_layers.Case) -> str:
+    f, _, args, _ = case.build("rule")
+    return run_check_grads(f, args, "rev" if case.mode == "vjp" else "fwd")
 
 
 def scipy_score(case: Case) -> float:
@@ -77,6 +98,23 @@ def count_verdicts(checkers: list[str], seed: int) -> None:
             print(f"| {checker} | {dtype} | {len(group)} | {' | '.join(map(str, counts))} |")
 
 
+def count_layer_verdicts(checkers: list[str], seed: int) -> None:
+    print(
+        "\n| checker | dtype | layers | right, failed | wrong, passed | inconclusive "
+        "| right, given an rtol | wrong, given an rtol |"
+    )
+    print("|---|---|---|---|---|---|---|---|")
+    for checker, verdict in (("jaxlogreg", ours_on_layer), ("check_grads", jax_on_layer)):
+        for dtype in ("float32", "float64") if checker in checkers else ():
+            group = [case for case in checker_layers.cases(seed) if case.dtype == dtype]
+            with jax.enable_x64(dtype == "float64"):
+                tally = Counter((case.wrong, verdict(case)) for case in group)
+            undecided = tally[False, "inconclusive"] + tally[True, "inconclusive"]
+            counts = tally[False, "fail"], tally[True, "pass"], undecided
+            counts += tally[False, "rtol"], tally[True, "rtol"]
+            print(f"| {checker} | {dtype} | {len(group)} | {' | '.join(map(str, counts))} |")
+
+
 def time_large(size: int, seed: int) -> None:
     """Time a float32 function of many parameters: right, and with one entry off by 3%."""
     rng = np.random.default_rng(seed)
@@ -100,11 +138,19 @@ def time_large(size: int, seed: int) -> None:
 
 
 def main(argv: list[str]) -> None:
-    parser = argparse.ArgumentParser(prog="python -m bench checker", description=__doc__)
+    parser = argparse.ArgumentParser(prog="python -m bench.checker", description=__doc__)
     parser.add_argument("--checkers", nargs="*", choices=CHECKERS, default=CHECKERS)
+    parser.add_argument("--cases", nargs="*", choices=GROUPS, default=GROUPS)
     parser.add_argument("--size", type=int, default=1_000_000, help="of the timed case; 0 skips it")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args(argv)
-    count_verdicts(options.checkers, options.seed)
+    if "gradients" in options.cases:
+        count_verdicts(options.checkers, options.seed)
+    if "layers" in options.cases:
+        count_layer_verdicts(options.checkers, options.seed)
     if options.size:
         time_large(options.size, options.seed)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

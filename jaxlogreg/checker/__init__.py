@@ -1,1 +1,1 @@
-"""A gradient checker for any scalar function of any pytree. `check.py` is the way in."""
+"""A derivative checker for any function of any pytree. `check.py` and `layers.py` are public."""

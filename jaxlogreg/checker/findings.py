@@ -1,5 +1,7 @@
 """Put a judgement into the user's terms."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from jaxlogreg.checker.patterns import find_pattern
@@ -24,6 +26,28 @@ def report_not_finite(problem: Problem) -> GradientReport:
     worst = Entry(leaf.name, index, float(problem.returned[bad[0]]), np.nan, np.inf, None)
     reason = f"{len(bad)} of {problem.x.size} entries are not finite"
     return GradientReport("fail", reason, worst=worst, pattern=pattern)
+
+
+def report_small_error(
+    strict: GradientReport, loose: GradientReport, rtol: float
+) -> GradientReport:
+    """A failure by a small relative error, given the report of the same check at `rtol`."""
+    assert strict.worst is not None
+    finding = (
+        f"the derivative is off by only {strict.worst.relative_error:.0e} (relative) in "
+        f"{strict.worst.name}, the size of an inner solver's tolerance"
+    )
+    if not loose:
+        report = loose if loose.verdict == "fail" else strict
+        remark = f"{finding}, but rtol={rtol:g} does not pass either; tighten any such solver"
+        return replace(report, remarks=(*report.remarks, remark))
+    return replace(
+        strict,
+        reason=f"{finding}; tighten the solver if there is one, or accept this with rtol={rtol:g}",
+        suggested_rtol=rtol,
+        autodiff_wrong=loose.autodiff_wrong,
+        remarks=loose.remarks,
+    )
 
 
 def _entry(judgement: Judgement, line: Line) -> Entry:
@@ -99,7 +123,7 @@ def _remarks(judgement: Judgement) -> list[str]:
         if lost > RESOLUTION:
             remarks.append(f"judged in float64; in its own dtype the result is off by {lost:.0%}")
     if problem.layout.fixed:
-        remarks.append(f"held fixed, not being floating-point: {', '.join(problem.layout.fixed)}")
+        remarks.append(f"held fixed: {', '.join(problem.layout.fixed)}")
     return remarks
 
 

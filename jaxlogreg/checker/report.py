@@ -27,6 +27,14 @@ class Entry(NamedTuple):
     def name(self) -> str:
         return self.leaf + (str(list(self.position)) if self.position else "")
 
+    @property
+    def relative_error(self) -> float:
+        """The gap to the differences, or to autodiff where noise hides it, over `claimed`."""
+        gap = abs(self.claimed - self.measured)
+        if self.autodiff is not None and gap <= self.error:
+            gap = abs(self.claimed - self.autodiff)
+        return gap / abs(self.claimed) if self.claimed else float("inf")
+
     def __str__(self) -> str:
         text = f"{self.name}: given {self.claimed:.7g}"
         if self.error < float("inf"):
@@ -48,6 +56,7 @@ class GradientReport:
         autodiff_wrong: whether the differences contradict `jax.grad(f)`.
         remarks: anything else that the reader should know.
         taylor: the curve that `plot` draws.
+        suggested_rtol: an `rtol` that passes, if the error is as small as an inner solver's.
     """
 
     verdict: Verdict
@@ -59,6 +68,7 @@ class GradientReport:
     autodiff_wrong: bool = False
     remarks: tuple[str, ...] = ()
     taylor: TaylorCurve | None = None
+    suggested_rtol: float | None = None
 
     def __bool__(self) -> bool:
         return self.verdict == "pass"

@@ -8,7 +8,8 @@ import numpy as np
 from jaxlogreg.checker.differences import Slope, extrapolate, measure_slope
 from jaxlogreg.checker.layout import scale_of
 from jaxlogreg.checker.noise import Curve
-from jaxlogreg.checker.problem import NEIGHBOUR_DISTANCE, Function, Problem
+from jaxlogreg.checker.problem import NEIGHBOUR_DISTANCE, Problem
+from jaxlogreg.checker.tracing import Function
 
 # The longest step, in units of the entry or of 1, whichever is larger. Long steps see through
 # noise where f is near quadratic, but call it far from where the user did. The far reach is for

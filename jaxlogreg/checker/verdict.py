@@ -12,9 +12,9 @@ import numpy as np
 from jaxlogreg.checker.differences import extrapolate
 from jaxlogreg.checker.layout import Leaf
 from jaxlogreg.checker.noise import HALF, SINGLE, Noise, output_noise
-from jaxlogreg.checker.problem import Function
 from jaxlogreg.checker.report import Obstacle, Verdict
 from jaxlogreg.checker.survey import Line, Point, Survey
+from jaxlogreg.checker.tracing import Function
 
 # A pass rules out relative errors above this, however noisy f is. Lower turns more noisy checks
 # inconclusive. Where f allows, far smaller errors fail.

@@ -1,29 +1,81 @@
-"""Second opinions: at a coarser level of noise, and at a point nearby."""
+"""Run a check, and repeat it where needed: at coarser noise, nearby, or at a looser tolerance."""
 
 from collections.abc import Iterator
+from operator import index
+from typing import Any
 
 import numpy as np
 
-from jaxlogreg.checker.findings import write_report
+from jaxlogreg.checker.findings import report_not_finite, report_small_error, write_report
+from jaxlogreg.checker.layout import Layout, MismatchError
 from jaxlogreg.checker.noise import HALF, noise_levels
 from jaxlogreg.checker.problem import NEIGHBOUR_DISTANCE, Problem, neighbour
 from jaxlogreg.checker.report import GradientReport
 from jaxlogreg.checker.survey import Point
+from jaxlogreg.checker.tracing import Function
 from jaxlogreg.checker.verdict import MARGIN, Judgement
 
+# Each entry checked alone costs 6 to 40 calls of f. Directions cost far fewer, and see less well.
+MAX_ENTRIES = 256
+# The default tolerance is 100 roundings, within these bounds, and never under one rounding. The
+# lower bound forgives float32 constants in float64 code; the upper keeps 16-bit checks sharp.
+MIN_RTOL, MAX_RTOL = 1e-6, 1e-3
+# The loosest tolerance to suggest for an inner solver's error. More would accept real mistakes.
+MAX_SUGGESTED_RTOL = 1e-2
 # Where directions are inconclusive, this many times the usual number of entries are checked alone.
 EXTRA_ENTRIES = 8
 # A step in f of this share of its value is four times what rounding to bfloat16 can make.
 TALL_STEP = 2.0**-5
 
 
-def examine(
-    problem: Problem, rtol: float, max_entries: int, rng: np.random.Generator
+def require_functions(**functions: Any) -> None:
+    for name, function in functions.items():
+        if not callable(function):
+            raise TypeError(f"{name} must be a function, got {type(function).__name__}")
+
+
+def run_check(
+    f: Function,
+    grad_f: Function,
+    layout: Layout,
+    *,
+    rtol: float | None = None,
+    max_entries: int = MAX_ENTRIES,
+    seed: int = 0,
 ) -> GradientReport:
+    """Check the gradient of a scalar function of one vector, as `Problem` takes them."""
+    if rtol is not None and not 0 <= rtol < 1:
+        raise ValueError(f"rtol must be at least 0 and less than 1, got {rtol}")
+    # Trial steps overflow and leave the domain on purpose.
+    with np.errstate(all="ignore"):
+        try:
+            problem = Problem(f, grad_f, layout)
+        except MismatchError as mismatch:
+            return mismatch.report()
+        if not np.isfinite(problem.returned).all():
+            return report_not_finite(problem)
+        if rtol is None:
+            rtol = max(problem.epsilon, min(max(100 * problem.epsilon, MIN_RTOL), MAX_RTOL))
+        report = looser = _check(problem, rtol, max_entries, seed)
+        # Each trial is the very check that the user would run, so a suggested rtol is sure to pass.
+        while (needed := _next_rtol(looser, rtol)) <= MAX_SUGGESTED_RTOL:
+            rtol, looser = needed, _check(problem, needed, max_entries, seed)
+        return report if looser is report else report_small_error(report, looser, rtol)
+
+
+def _next_rtol(report: GradientReport, rtol: float) -> float:
+    """The first power of ten above `rtol` and a failure's relative error, if that may be slight."""
+    if report.verdict != "fail" or report.worst is None or "missing" in (report.pattern or ""):
+        return np.inf
+    return 10.0 ** float(np.floor(np.log10(max(report.worst.relative_error, 1.01 * rtol))) + 1)
+
+
+def _check(problem: Problem, rtol: float, max_entries: int, seed: int) -> GradientReport:
     """Judge at the point, and at a neighbour if the point itself can show too little.
 
     A wrong factor leaves a zero gradient as it is, and a kink admits many slopes.
     """
+    rng = np.random.default_rng(index(seed))
     here = _judge(Point(problem, problem.x, rng), rtol, max_entries)
     if here.verdict == "fail" or (here.verdict == "pass" and not here.stationary):
         return write_report(here, [])
