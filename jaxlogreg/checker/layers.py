@@ -6,19 +6,23 @@ along t is c . JVP(t). So both are gradient checks.
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
+from math import prod
 from operator import index
 from typing import Any
 
 import jax
 import numpy as np
 
-from jaxlogreg.checker.driver import MAX_ENTRIES, require_functions, run_check
+from jaxlogreg.checker.driver import MAX_ENTRIES, MAX_SUGGESTED_RTOL, require_functions, run_check
 from jaxlogreg.checker.layout import Layout, MismatchError, random_weights, scale_of
 from jaxlogreg.checker.report import GradientReport
 from jaxlogreg.checker.tracing import CompiledOnce, Function
 
 Argnums = int | Sequence[int] | None
+
+# The most JVPs, one for each entry, to spend on the search for one wrong entry among many.
+MAX_PRODUCTS = 2**14
 
 
 def check_vjp(
@@ -71,7 +75,7 @@ def check_jvp(
         jvp: `jvp(tangents, *args)` takes a tuple with a tangent for each of `argnums`, and returns
             the tangent of the result. The default is JAX's own, which runs any `custom_jvp` in `f`.
         max_entries: up to this many entries of the arguments get a tangent each. With more, each
-            leaf gets one random tangent, and a failure names only the leaf.
+            leaf gets one random tangent, and a failure may name only the leaf.
 
     >>> x = np.array([0.5, 1.0, 2.0])
     >>> check_jvp(np.cos, x, jvp=lambda tangents, x: tangents[0] * np.sin(x)).pattern
@@ -87,31 +91,38 @@ def check_jvp(
     except MismatchError as mismatch:
         return mismatch.report()
 
-    # The variables of the check are the entries themselves, or one step along v for each leaf.
-    by_leaf = inputs.x.size > max_entries
-    variables = inputs.coarsened() if by_leaf else inputs
-    sizes = [leaf.span.stop - leaf.span.start for leaf in inputs.leaves] if by_leaf else 1
-    owner = np.repeat(np.arange(variables.x.size), sizes)
+    check = partial(run_check, rtol=rtol, max_entries=max_entries, seed=seed)
+
+    def products(x: Any, wide: bool, groups: np.ndarray, count: int) -> np.ndarray:
+        """The derivative along the part of v in each group of entries."""
+        x = np.asarray(x)  # refuses a tracer: only `product` is worth compiling
+        return np.array([product(x, v * (groups == i), wide=wide)[0] for i in range(count)])
+
+    def gradient(x: Any, wide: bool) -> list[Any]:
+        return [products(x, wide, np.arange(v.size), v.size) / v]
+
+    if v.size <= max_entries:
+        return check(layer, gradient, inputs)
+
+    leaves = np.repeat(range(len(inputs.leaves)), [prod(leaf.shape) for leaf in inputs.leaves])
 
     def point(s: Any) -> Any:
-        # Copies, since JAX reuses its conversion of an array, with or without 64-bit types.
-        return inputs.x.copy() + (s - 1)[owner.copy()] * v.copy() if by_leaf else s
+        """Each leaf, moved s - 1 along v. JAX would reuse its conversion of an array not copied."""
+        return inputs.x.copy() + (s - 1)[leaves.copy()] * v.copy()
 
-    def gradient(s: Any, wide: bool) -> list[Any]:
-        x = point(np.asarray(s))  # refuses a tracer: only `product` is worth compiling
-        products = np.array([product(x, v * (owner == i), wide=wide)[0] for i in range(s.size)])
-        return [products if by_leaf else products / v]
-
-    report = run_check(
-        lambda s, wide: layer(point(s), wide=wide),
-        gradient,
-        variables,
-        rtol=rtol,
-        max_entries=max_entries,
-        seed=seed,
+    report = check(
+        lambda s, wide: layer(point(s), wide),
+        lambda s, wide: [products(point(s), wide, leaves, s.size)],
+        inputs.coarsened(),
     )
+    if report.suggested_rtol and v.size <= MAX_PRODUCTS:
+        # One wrong entry among many looks as small as a solver's error. The gradient tells which.
+        once = cache(partial(gradient, inputs.x))
+        entrywise = check(layer, lambda _, wide: once(wide), inputs, rtol=MAX_SUGGESTED_RTOL)
+        if entrywise.verdict == "fail":
+            return entrywise
     remark = f"over {max_entries} entries, so each leaf counts as one, along a random tangent"
-    return replace(report, remarks=(*report.remarks, remark)) if by_leaf else report
+    return replace(report, remarks=(*report.remarks, remark))
 
 
 class _Projection:

@@ -13,7 +13,7 @@ from jaxlogreg.checker.differences import extrapolate
 from jaxlogreg.checker.layout import Leaf
 from jaxlogreg.checker.noise import HALF, SINGLE, Noise, output_noise
 from jaxlogreg.checker.report import Obstacle, Verdict
-from jaxlogreg.checker.survey import Line, Point, Survey
+from jaxlogreg.checker.survey import ROUNDINGS, Line, Point, Survey
 from jaxlogreg.checker.tracing import Function
 
 # A pass rules out relative errors above this, however noisy f is. Lower turns more noisy checks
@@ -234,8 +234,12 @@ class Judgement:
                 return True
         if self.uncertainty(line) <= RESOLUTION:
             return True
-        # f does not depend on these entries, and the gradient is zero to within its rounding.
         largest = max(other.slope.size for other in self.lines)
+        # A derivative that cancels, as for attention's key bias, is the rounding of larger ones.
+        rounding = ROUNDINGS * min(self.point.problem.value_epsilon, SINGLE) * largest
+        if max(abs(slope.value), slope.error, terms.max()) <= rounding:
+            return True
+        # f does not depend on these entries, and the gradient is zero to within its rounding.
         flat = abs(slope.value) / MARGIN <= slope.error <= RESOLUTION**2 * largest
         flat |= slope.value == 0 and slope.noise_bound
         return flat and not self._exceeds(line, np.median(terms))
