@@ -106,7 +106,7 @@ def recurrent(xp, normal, keep) -> Family:
 
 
 def ode(xp, normal, keep) -> Family:
-    """y' = tanh(w y) by RK4. The VJP solves the continuous adjoint, so it has the solver's error."""
+    """y' = tanh(w y) by RK4. The VJP is the continuous adjoint, so it has the solver's error."""
     steps = 8
 
     def solve(field, state, h):
@@ -190,7 +190,7 @@ class Case(NamedTuple):
     seed: tuple[int, int]
 
     def build(self, style: str) -> tuple[Callable, Callable | None, tuple, str | None]:
-        """The function, its derivative unless that is a rule, the arguments and the planted error."""
+        """The function, its derivative (None for a rule), the arguments and the planted error."""
         rng = np.random.default_rng(self.seed)
         xp = jnp if style in ("rule", "jax") else np
         error = str(rng.choice(ERRORS)) if self.wrong else None

@@ -161,11 +161,9 @@ class _Projection:
         cotangent = self.outputs.tangent(self._cotangent, wide=wide, conjugate=True)
         found = vjp(cotangent, *self.inputs.unflatten(x, wide=wide))
         count = len(found) if isinstance(found, tuple | list) else None
-        if len(self._argnums) == 1 and (
-            count != 1
-            or jax.tree.structure(found) == jax.tree.structure(self._args[self._argnums[0]])
-        ):
-            found = (found,)
+        structures = set(map(jax.tree.structure, (found, self._args[self._argnums[0]])))
+        if len(self._argnums) == 1 and (count != 1 or len(structures) == 1):
+            found = (found,)  # a lone cotangent came by itself
         elif count != len(self._argnums):
             detail = f"vjp must return {len(self._argnums)} cotangents, one for each of argnums"
             raise MismatchError("wrong structure", f"{detail}, got {jax.tree.structure(found)}")

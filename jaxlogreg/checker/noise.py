@@ -74,14 +74,14 @@ def _jump(curve: Curve, spacing: float, least: float) -> float:
         return value if abs(value := curve(t)) <= limit else np.nan
 
     step = WIDER * spacing * 8
-    centre, bend = 2 * step, np.inf
-    while bend > least and step > DOUBLE * max(1.0, spacing) / 4:
-        bend, centre = max(
+    centre, second_difference = 2 * step, np.inf
+    while second_difference > least and step > DOUBLE * max(1.0, spacing) / 4:
+        second_difference, centre = max(
             (np.nan_to_num(abs(near(t - step) - 2 * near(t) + near(t + step)), posinf=0), t)
             for t in (centre - step, centre, centre + step)
         )
         step /= 2
-    return bend
+    return second_difference
 
 
 def _rounded(curve: Curve, spacing: float, weights: np.ndarray) -> bool:

@@ -1,4 +1,4 @@
-"""Name the slip that would explain a wrong gradient."""
+"""Name the mistake that would explain a wrong gradient."""
 
 import numpy as np
 
@@ -34,13 +34,13 @@ def _explain(
         return None
     x, claimed, measured, error = x[known], claimed[known], measured[known], error[known]
     gap = claimed - measured
-    surest = np.argmax(np.nan_to_num(np.abs(gap) / error))
-    fitted = float(claimed[surest] / measured[surest])
+    most_significant = np.argmax(np.nan_to_num(np.abs(gap) / error))
+    fitted = float(claimed[most_significant] / measured[most_significant])
     for factor in (_whole(fitted), fitted):
         allowed = abs(factor) * error + UNEXPLAINED * np.minimum(np.abs(gap), np.abs(claimed))
         if factor != 1 and (np.abs(claimed - factor * measured) <= allowed).all():
             return _name_factor(factor)
-    multiple = gap[surest] / x[surest]
+    multiple = gap[most_significant] / x[most_significant]
     if len(x) > 2 and (np.abs(gap - multiple * x) <= error + UNEXPLAINED * np.abs(gap)).all():
         return f"a missing term, {-multiple:.4g} times the parameters (a penalty?)"
     return None

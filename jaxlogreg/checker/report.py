@@ -14,7 +14,7 @@ Obstacle = Literal["noise", "kink", "boundary"]
 
 
 class Entry(NamedTuple):
-    """One entry of the gradient: where it is, and what each witness makes of it."""
+    """One entry of the gradient: where it is, and the value that each method gives it."""
 
     leaf: str  # the path from `at`, such as "at.coef" or "at['w']"
     position: tuple[int, ...]  # the index within the leaf
@@ -48,11 +48,11 @@ class GradientReport:
 
     Attributes:
         verdict: "pass", "fail" or "inconclusive".
-        reason: the verdict's ground, in a sentence.
+        reason: the reason for the verdict, in a sentence.
         obstacle: what made the check inconclusive: "noise", "kink" or "boundary".
         worst: the most wrong entry of a failure, or an entry that could not be settled.
-        pattern: the slip that would explain a failure, if one does.
-        witnesses: what each of "autodiff", "differences" and "taylor" found, if it could speak.
+        pattern: the mistake that would explain a failure, if one does.
+        witnesses: what each of "autodiff", "differences" and "taylor" found, if it applies.
         autodiff_wrong: whether the differences contradict `jax.grad(f)`.
         remarks: anything else that the reader should know.
         taylor: the curve that `plot` draws.

@@ -55,7 +55,7 @@ class CompiledOnce:
     """`function(*vectors, wide=...)`, which returns a list of arrays, compiled if JAX can trace it.
 
     Attributes:
-        first: the result of a plain call on the examples, whose exceptions reach the user.
+        first: the result of a plain call on the examples, whose exceptions limit the user.
     """
 
     def __init__(self, function: Function, *examples: np.ndarray) -> None:

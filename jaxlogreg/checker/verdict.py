@@ -1,4 +1,4 @@
-"""From measured slopes to a verdict.
+"""From measured derivatives to a verdict.
 
 Failing and passing need separate evidence. An entry is wrong when its gap to the differences is
 more than every source of error explains. A line is confirmed when the gap and the error bar
@@ -11,9 +11,9 @@ import numpy as np
 
 from jaxlogreg.checker.differences import extrapolate
 from jaxlogreg.checker.layout import Leaf
+from jaxlogreg.checker.lines import ROUNDINGS, Line, Measurements, Point
 from jaxlogreg.checker.noise import HALF, SINGLE, Noise, output_noise
 from jaxlogreg.checker.report import Obstacle, Verdict
-from jaxlogreg.checker.survey import ROUNDINGS, Line, Point, Survey
 from jaxlogreg.checker.tracing import Function
 
 # A pass rules out relative errors above this, however noisy f is. Lower turns more noisy checks
@@ -26,8 +26,8 @@ MARGIN = 3.0
 GRADIENT_SIGMAS = 8.0
 # A gap below this share of the rounding happens by chance once in a thousand entries.
 EXACT = 1e-3
-# Suspects that are cross-examined, at 14 calls of the gradient each, before giving up.
-MAX_TRIALS = 8
+# Mismatches that are tested for truncation error, at 14 calls of the gradient each.
+MAX_RETESTS = 8
 
 
 def _most(flags: np.ndarray) -> bool:
@@ -35,72 +35,86 @@ def _most(flags: np.ndarray) -> bool:
     return bool(np.count_nonzero(flags) > max(1, len(flags) / 2))
 
 
-class Judgement:
+class Comparison:
     """The verdict at one point, for one level of noise in f."""
 
     def __init__(self, point: Point, noise: Noise, rtol: float, max_entries: int) -> None:
         self.point, self.noise, self.rtol = point, noise, rtol
-        self.survey = Survey(point, noise.level, rtol, max_entries)
-        self.singles = list(self.survey.singles.values())
-        self.lines = self.singles + self.survey.directions
-        self.suspects = [line for line in self.singles if self.refutes(line, point.claimed)]
-        self.suspects.sort(key=lambda line: -self._gap(line, point.claimed) / line.weights[0])
-        self.culprit = next(filter(self._convicted, self.suspects[:MAX_TRIALS]), None)
-        self.open: list[Line] = []
-        if self.culprit is None:
-            self.open = [line for line in self.lines if not self._confirmed(line)]
-            self.culprit = next(filter(self._refuted_by_autodiff, self.open), None)
-        self.verdict: Verdict = "fail" if self.culprit else "inconclusive" if self.open else "pass"
+        self.measurements = Measurements(point, noise.level, rtol, max_entries)
+        self.singles = list(self.measurements.singles.values())
+        self.lines = self.singles + self.measurements.directions
+        self.mismatches = [line for line in self.singles if self.contradicts(line, point.claimed)]
+        self.mismatches.sort(key=lambda line: -self._gap(line, point.claimed) / line.weights[0])
+        self.wrong_line = next(filter(self._mismatch_remains, self.mismatches[:MAX_RETESTS]), None)
+        self.unresolved: list[Line] = []
+        if self.wrong_line is None:
+            self.unresolved = [line for line in self.lines if not self._confirmed(line)]
+            self.wrong_line = next(filter(self._autodiff_contradicts, self.unresolved), None)
+        self.verdict: Verdict = (
+            "fail" if self.wrong_line else "inconclusive" if self.unresolved else "pass"
+        )
 
     @property
     def obstacle(self) -> Obstacle:
-        """What keeps the open lines open."""
-        if any(np.isinf(line.slope.error) for line in self.open):
+        """Why some lines are unresolved."""
+        if any(np.isinf(line.derivative.error) for line in self.unresolved):
             return "boundary"
-        # Seen from the long steps that noise forces, any bend is a kink.
-        near = any(line.slope.kink and line.slope.step <= 1 for line in self.open)
+        # Seen from the long steps that noise forces, any curvature looks like a kink.
+        near = any(line.derivative.kink and line.derivative.step <= 1 for line in self.unresolved)
         return "kink" if near else "noise"
 
     @property
     def stationary(self) -> bool:
         """Whether the gradient is so small that a multiple of it would pass as well."""
-        return all(abs(line.slope.value) <= RESOLUTION * line.slope.size for line in self.lines)
+        return all(
+            abs(line.derivative.value) <= RESOLUTION * line.derivative.size for line in self.lines
+        )
 
     @cached_property
     def autodiff_wrong(self) -> bool:
         """Whether the differences contradict `jax.grad` where f is smooth."""
         autodiff = self.point.autodiff
         return autodiff is not None and any(
-            self.refutes(line, autodiff, MARGIN * self._unseen(line, self.point.problem.autodiff))
+            self.contradicts(
+                line, autodiff, MARGIN * self._truncation_error(line, self.point.problem.autodiff)
+            )
             for line in self.singles
-            if not line.slope.kink and self.refutes(line, autodiff)
+            if not line.derivative.kink and self.contradicts(line, autodiff)
         )
 
     @property
-    def corroborated(self) -> bool:
-        """Whether a failure has a second witness that the differences saw the whole function.
+    def failure_confirmed(self) -> bool:
+        """Whether a failure has independent evidence that the differences saw the whole function.
 
-        Autodiff is one. So is the gradient, if most of the leaf is one exact multiple of them.
+        Autodiff gives it. So does the gradient, if most of the leaf is one exact multiple of them.
         """
-        if self.culprit is None or self.point.autodiff is not None:
-            return self.culprit is not None and not self.autodiff_wrong
-        leaf, _ = self.point.problem.layout.locate(self.culprit.entries[0])
-        lines = [line for line in self._within(leaf) + self.survey.directions if line.slope.value]
-        ratios = np.array([line.along(self.point.claimed) / line.slope.value for line in lines])
+        if self.wrong_line is None or self.point.autodiff is not None:
+            return self.wrong_line is not None and not self.autodiff_wrong
+        leaf, _ = self.point.problem.layout.locate(self.wrong_line.entries[0])
+        lines = [
+            line
+            for line in self._within(leaf) + self.measurements.directions
+            if line.derivative.value
+        ]
+        ratios = np.array(
+            [line.along(self.point.claimed) / line.derivative.value for line in lines]
+        )
         return _most(np.abs(ratios / np.median(ratios) - 1) < EXACT / 100)
 
     def uncertainty(self, line: Line) -> float:
         """The largest relative error that one entry on the line could have, as far as measured."""
-        claimed, slope = self.point.claimed, line.slope
+        claimed, derivative = self.point.claimed, line.derivative
         gap, size = self._gap(line, claimed), np.abs(claimed[line.entries] * line.weights).min()
-        # The slopes around an entry near zero may excuse noise, but not a gap that is really there.
-        if not self._exceeds(line, gap - slope.error):
-            size = max(size, slope.size / len(line.entries))
-        return (gap + slope.error) / np.float64(size)
+        # The secants around an entry near zero may outweigh noise, but not a real gap.
+        if not self._exceeds(line, gap - derivative.error):
+            size = max(size, derivative.size / len(line.entries))
+        return (gap + derivative.error) / np.float64(size)
 
-    def refutes(self, line: Line, gradient: np.ndarray, slack: float = 0.0) -> bool:
+    def contradicts(self, line: Line, gradient: np.ndarray, slack: float = 0.0) -> bool:
         """Whether the differences rule out one entry of a gradient, given further slack."""
-        allowed = max(MARGIN * line.slope.error, self._kink_allowance if line.slope.kink else 0.0)
+        allowed = max(
+            MARGIN * line.derivative.error, self._kink_allowance if line.derivative.kink else 0.0
+        )
         return self._exceeds(line, self._gap(line, gradient) - allowed - slack)
 
     def _within(self, leaf: Leaf) -> list[Line]:
@@ -109,7 +123,7 @@ class Judgement:
         ]
 
     def _gap(self, line: Line, gradient: np.ndarray) -> float:
-        return abs(line.along(gradient) - line.slope.value)
+        return abs(line.along(gradient) - line.derivative.value)
 
     def _exceeds(self, line: Line, gap: float) -> bool:
         """Whether a gap is more than the tolerance and the gradient's own rounding."""
@@ -159,27 +173,30 @@ class Judgement:
 
     @cached_property
     def _kink_allowance(self) -> float:
-        """Where kinks meet, a valid convention can lie outside one entry's one-sided slopes."""
-        errors = [line.slope.error for line in self.lines if line.slope.kink]
+        """Where kinks meet, a valid convention can lie outside an entry's one-sided derivatives."""
+        errors = [line.derivative.error for line in self.lines if line.derivative.kink]
         return 2 * float(np.hypot.reduce(errors))
 
-    def _convicted(self, line: Line) -> bool:
-        """Whether a suspect is still wrong, allowing for conventions at kinks and long steps."""
-        if line.slope.kink and self._autodiff_gap(line) <= RESOLUTION * line.slope.size:
+    def _mismatch_remains(self, line: Line) -> bool:
+        """Whether a mismatch remains, allowing for conventions at kinks and long steps."""
+        if line.derivative.kink and self._autodiff_gap(line) <= RESOLUTION * line.derivative.size:
             return False
-        unseen = self._unseen(line, self.point.problem.gradient)
-        return self.refutes(line, self.point.claimed, MARGIN * unseen)
+        truncation = self._truncation_error(line, self.point.problem.gradient)
+        return self.contradicts(line, self.point.claimed, MARGIN * truncation)
 
-    def _unseen(self, line: Line, gradient: Function) -> float:
+    def _truncation_error(self, line: Line, gradient: Function) -> float:
         """What the differences missed, if this gradient is right, by taking too long a step.
 
         Noise can hide a narrow feature of f, but a right gradient would show it, by changing
         between the point and the ends of the step.
         """
-        slope, step = self.point.curve(line.entries, line.weights, gradient), line.slope.step
+        derivative, step = (
+            self.point.curve(line.entries, line.weights, gradient),
+            line.derivative.step,
+        )
 
         def mean(step: float) -> float:
-            return (slope(step) + slope(-step)) / 2
+            return (derivative(step) + derivative(-step)) / 2
 
         # Unrelated steps, since an oscillation can look flat at any one.
         limits = [extrapolate(mean(h / 2), mean(h)) for h in (step, step / np.e, step / 9)]
@@ -194,7 +211,7 @@ class Judgement:
 
     @cached_property
     def _autodiff_trusted(self) -> bool:
-        """Whether `jax.grad` may speak for entries that noise hides from the differences.
+        """Whether `jax.grad` may decide entries that noise hides from the differences.
 
         A custom rule is a hand gradient itself. JAX's own functions use `stop_gradient`, so that
         is accepted once the differences confirm the steepest line.
@@ -207,11 +224,11 @@ class Judgement:
         if beside is None or not np.abs(beside - autodiff).max() <= np.abs(autodiff).max() / 10:
             return False
         line = max(self.lines, key=lambda line: abs(line.along(autodiff)))
-        error = self._gap(line, autodiff) + line.slope.error
-        return not overrides or error <= RESOLUTION * line.slope.size
+        error = self._gap(line, autodiff) + line.derivative.error
+        return not overrides or error <= RESOLUTION * line.derivative.size
 
-    def _refuted_by_autodiff(self, line: Line) -> bool:
-        if len(line.entries) > 1 or line.slope.kink or not self._autodiff_trusted:
+    def _autodiff_contradicts(self, line: Line) -> bool:
+        if len(line.entries) > 1 or line.derivative.kink or not self._autodiff_trusted:
             return False
         gap = self._autodiff_gap(line)
         if not gap > RESOLUTION * abs(line.along(self.point.claimed)):
@@ -219,27 +236,27 @@ class Judgement:
         return self._exceeds(line, gap - GRADIENT_SIGMAS * line.along(self._autodiff_noise))
 
     def _confirmed(self, line: Line) -> bool:
-        """Whether autodiff, the differences or the flatness of f vouch for a line's entries."""
-        claimed, slope = self.point.claimed, line.slope
-        if any(line is suspect for suspect in self.suspects):
+        """Whether autodiff, the differences or the flatness of f confirm a line's entries."""
+        claimed, derivative = self.point.claimed, line.derivative
+        if any(line is mismatch for mismatch in self.mismatches):
             return False
         terms = np.abs(claimed[line.entries] * line.weights)
-        if self._autodiff_trusted and not slope.kink:
+        if self._autodiff_trusted and not derivative.kink:
             gap = self._autodiff_gap(line)
-            if self._refuted_by_autodiff(line):
+            if self._autodiff_contradicts(line):
                 return False
             if gap <= RESOLUTION * terms.max() and self._gap(line, claimed) <= (
-                MARGIN * slope.error + RESOLUTION * np.hypot.reduce(terms)
+                MARGIN * derivative.error + RESOLUTION * np.hypot.reduce(terms)
             ):
                 return True
         if self.uncertainty(line) <= RESOLUTION:
             return True
-        largest = max(other.slope.size for other in self.lines)
+        largest = max(other.derivative.size for other in self.lines)
         # A derivative that cancels, as for attention's key bias, is the rounding of larger ones.
         rounding = ROUNDINGS * min(self.point.problem.value_epsilon, SINGLE) * largest
-        if max(abs(slope.value), slope.error, terms.max()) <= rounding:
+        if max(abs(derivative.value), derivative.error, terms.max()) <= rounding:
             return True
         # f does not depend on these entries, and the gradient is zero to within its rounding.
-        flat = abs(slope.value) / MARGIN <= slope.error <= RESOLUTION**2 * largest
-        flat |= slope.value == 0 and slope.noise_bound
+        flat = abs(derivative.value) / MARGIN <= derivative.error <= RESOLUTION**2 * largest
+        flat |= derivative.value == 0 and derivative.noise_bound
         return flat and not self._exceeds(line, np.median(terms))

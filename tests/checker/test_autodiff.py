@@ -68,3 +68,14 @@ def test_python_control_flow_keeps_autodiff():
     report = check_gradient(lambda x: x @ x if x[0] > 0 else 0.0, lambda x: 2 * x, X)
     assert (report.verdict, report.autodiff_wrong) == ("pass", False)
     assert "autodiff" in report.witnesses
+
+
+def test_a_traceable_gradient_is_compiled_once_for_each_precision():
+    calls = []
+
+    def grad_f(x):
+        calls.append(None)
+        return 2 * jnp.cos(x)
+
+    assert check_gradient(lambda x: jnp.sin(x).sum(), grad_f, X).verdict == "fail"
+    assert len(calls) <= 4  # two plain calls, and two traces

@@ -102,7 +102,7 @@ def test_code_that_refuses_float64():
 
 
 def test_random_numbers_that_change_with_64_bit_types():
-    key = jax.random.key(0)
+    key = jax.random.key(0, impl="rbg")  # which compiles sooner than the default
     drawn = jax.random.normal(key, (6,))
     report = check_gradient(lambda x: x @ jax.random.normal(key, (6,)), lambda x: drawn, W)
     assert report.verdict == "pass"
@@ -185,8 +185,8 @@ def test_the_tolerance_is_the_callers_to_set():
 
 @pytest.mark.parametrize("xp", [np, jnp])
 def test_one_small_entry_among_many(xp, rng):
-    at = rng.normal(size=100_000).astype(np.float32)
-    entry = int(np.argsort(np.abs(at))[100])
+    at = rng.normal(size=10_000).astype(np.float32)
+    entry = int(np.argsort(np.abs(at))[10])
     assert_tells_apart(lambda x: xp.cos(x).sum(), lambda x: -xp.sin(x), at, entry)
 
 

@@ -5,39 +5,39 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxlogreg.checker.differences import Slope, extrapolate, measure_slope
+from jaxlogreg.checker.differences import Derivative, differentiate, extrapolate
 from jaxlogreg.checker.layout import scale_of
 from jaxlogreg.checker.noise import Curve
 from jaxlogreg.checker.problem import NEIGHBOUR_DISTANCE, Problem
 from jaxlogreg.checker.tracing import Function
 
 # The longest step, in units of the entry or of 1, whichever is larger. Long steps see through
-# noise where f is near quadratic, but call it far from where the user did. The far reach is for
-# zero, which says nothing of an entry's unit, and for slopes too slight to show otherwise.
-REACH, FAR_REACH = 32.0, 2.0**32
+# noise where f is near quadratic, but call it far from where the user did. The far limit is for
+# zero, which says nothing of an entry's unit, and for derivatives too small to show otherwise.
+MAX_STEP, FAR_STEP = 32.0, 2.0**32
 # Entries share a direction when both they and their derivatives lie within 2**BAND of one another,
-# so that one step suits them all and large ones do not drown small ones. Bands widen to keep the
+# so that one step suits them all and large ones do not mask small ones. Bands widen to keep the
 # number of directions, each some 30 calls of f, within MAX_DIRECTIONS.
 BAND, MAX_DIRECTIONS = 6, 24
 # How many directions are bisected, at 4 log2(entries) calls each.
 MAX_BISECTIONS = 3
-# How many entries of each kind of suspect are measured alone.
-SUSPECTS = 6
+# How many entries are measured alone, of those on which autodiff disagrees or to find a pattern.
+SAMPLED_ENTRIES = 6
 # Entries typically this many times smaller than their unit cost a second search for noise.
 TINY = 16.0
-# A constant that was summed in float32 is off by a few roundings. More would excuse real errors.
+# A constant that was summed in float32 is off by a few roundings. More would accept real errors.
 ROUNDINGS = 4
 
 
 class Line(NamedTuple):
-    """A direction that moves some entries, and the slope of f along it."""
+    """A direction that moves some entries, and the derivative of f along it."""
 
     entries: np.ndarray
     weights: np.ndarray
-    slope: Slope
+    derivative: Derivative
 
     def along(self, gradient: np.ndarray) -> float:
-        """The slope that a gradient predicts."""
+        """The directional derivative that a gradient predicts."""
         return float(gradient[self.entries] @ self.weights)
 
 
@@ -48,7 +48,7 @@ class Point:
         self.problem, self.x, self.rng = problem, x, rng
         self.value = problem.value(x)
         self.claimed = problem.gradient(x)
-        # Zero has no magnitude, but a steep slope there shows that its unit is small.
+        # Zero has no magnitude, but a large derivative there shows that its unit is small.
         unit = np.fmin(1.0, abs(self.value) / np.abs(self.claimed))
         self.scale = scale_of(np.where(x == 0, unit, x))
         # Zeros move upwards, the side on which a root or a logarithm is defined.
@@ -88,7 +88,7 @@ class Point:
     def curve(
         self, entries: np.ndarray | slice, weights: np.ndarray, gradient: Function | None = None
     ) -> Curve:
-        """f along a line, or the slope that a gradient function gives it there."""
+        """f along a line, or the directional derivative that a gradient function gives there."""
 
         def along(step: float) -> float:
             x = self.x.copy()
@@ -98,8 +98,8 @@ class Point:
         return along
 
 
-class Survey:
-    """Slopes of f at a point, given its noise: of single entries, and along directions."""
+class Measurements:
+    """Derivatives of f at a point, given its noise: of single entries, and along directions."""
 
     def __init__(self, point: Point, noise: float, rtol: float, max_entries: int) -> None:
         self.point, self.noise, self.rtol = point, noise, rtol
@@ -110,7 +110,7 @@ class Survey:
             return
         # A direction sums many entries, so it is measured as finely as the noise allows.
         self.directions = [self._measure(e, point.direction[e], 0.0) for e in self._bands()]
-        self.add(self._disputed())
+        self.add(self._autodiff_mismatches())
         for line in sorted(self.directions, key=self._excess, reverse=True)[:MAX_BISECTIONS]:
             if self._excess(line) > 1:
                 self.add(self._bisect(line))
@@ -123,7 +123,7 @@ class Survey:
 
     def _measure(self, entries: np.ndarray, weights: np.ndarray, precision: float) -> Line:
         point = self.point
-        slope = measure_slope(
+        derivative = differentiate(
             point.curve(entries, weights),
             point.value,
             noise=self.noise,
@@ -131,21 +131,21 @@ class Survey:
             longest=self._longest(entries, weights),
             precision=precision,
         )
-        return Line(entries, weights, slope)
+        return Line(entries, weights, derivative)
 
     def _longest(self, entries: np.ndarray, weights: np.ndarray) -> float:
-        """The usual reach, or the step that lifts the claimed slope far above the noise.
+        """The usual limit, or the step at which the claimed derivative far exceeds the noise.
 
-        That is worth taking only if the gradient says that the slope holds so far.
+        That is worth taking only if the gradient says that the derivative holds so far.
         """
         point, claimed = self.point, self.point.claimed[entries] @ weights
-        reach = REACH if point.x[entries].any() else FAR_REACH
-        reach *= max(1.0, 1 / point.scale[entries].max())
+        limit = MAX_STEP if point.x[entries].any() else FAR_STEP
+        limit *= max(1.0, 1 / point.scale[entries].max())
         needed = 1e3 * self.noise / abs(claimed)
-        if not reach < needed < FAR_REACH:
-            return reach
+        if not limit < needed < FAR_STEP:
+            return limit
         ends = [point.curve(entries, weights, point.problem.gradient)(h) for h in (needed, -needed)]
-        return needed if np.allclose(ends, claimed, rtol=0.5, atol=0) else reach
+        return needed if np.allclose(ends, claimed, rtol=0.5, atol=0) else limit
 
     def _bands(self) -> list[np.ndarray]:
         """Split the entries by their own magnitude and that of their derivative; zeros apart."""
@@ -161,31 +161,33 @@ class Survey:
                 return [np.flatnonzero(keys == key) for key in used]
             width += width // 2
 
-    def _disputed(self) -> np.ndarray:
+    def _autodiff_mismatches(self) -> np.ndarray:
         """The entries on which autodiff disagrees most, absolutely and relatively."""
         claimed, autodiff = self.point.claimed, self.point.autodiff
         if autodiff is None:
             return np.array([], int)
         gap = np.abs(claimed - autodiff)
-        disputed = np.flatnonzero(~(gap <= self.rtol * np.abs(claimed)))
-        rankings = gap[disputed], (gap / (np.abs(claimed) + np.abs(autodiff)))[disputed]
-        return disputed[np.concatenate([np.argsort(r)[-SUSPECTS:] for r in rankings])]
+        differing = np.flatnonzero(~(gap <= self.rtol * np.abs(claimed)))
+        rankings = gap[differing], (gap / (np.abs(claimed) + np.abs(autodiff)))[differing]
+        return differing[np.concatenate([np.argsort(r)[-SAMPLED_ENTRIES:] for r in rankings])]
 
     def _excess(self, line: Line) -> float:
         """The disagreement along a direction, in units of what measuring it would explain."""
         terms = self.point.claimed[line.entries] * line.weights
-        explained = line.slope.error + self.point.problem.value_epsilon * np.hypot.reduce(terms)
-        return np.nan_to_num(abs(terms.sum() - line.slope.value) / explained)
+        explained = line.derivative.error + self.point.problem.value_epsilon * np.hypot.reduce(
+            terms
+        )
+        return np.nan_to_num(abs(terms.sum() - line.derivative.value) / explained)
 
     def _bisect(self, line: Line) -> np.ndarray:
         """Follow the half that holds more of the disagreement, down to one entry."""
-        entries, weights, step = line.entries, line.weights, line.slope.step
-        gap = line.along(self.point.claimed) - line.slope.value
+        entries, weights, step = line.entries, line.weights, line.derivative.step
+        gap = line.along(self.point.claimed) - line.derivative.value
         while len(entries) > 1:
             half = len(entries) // 2
             curve = self.point.curve(entries[:half], weights[:half])
-            slope = extrapolate(*((curve(h) - curve(-h)) / (2 * h) for h in (step, 2 * step)))
-            first = self.point.claimed[entries[:half]] @ weights[:half] - slope
+            derivative = extrapolate(*((curve(h) - curve(-h)) / (2 * h) for h in (step, 2 * step)))
+            first = self.point.claimed[entries[:half]] @ weights[:half] - derivative
             keep = slice(half) if abs(first) >= abs(gap - first) else slice(half, None)
             gap = max(first, gap - first, key=abs)
             entries, weights = entries[keep], weights[keep]

@@ -1,15 +1,15 @@
-"""Put a judgement into the user's terms."""
+"""Write the report on a comparison, in the user's terms."""
 
 from dataclasses import replace
 
 import numpy as np
 
+from jaxlogreg.checker.lines import SAMPLED_ENTRIES, Line
 from jaxlogreg.checker.patterns import find_pattern
 from jaxlogreg.checker.problem import Problem
 from jaxlogreg.checker.report import Entry, GradientReport
-from jaxlogreg.checker.survey import SUSPECTS, Line
 from jaxlogreg.checker.taylor import TaylorCurve, taylor_curve
-from jaxlogreg.checker.verdict import MARGIN, RESOLUTION, Judgement
+from jaxlogreg.checker.verdict import MARGIN, RESOLUTION, Comparison
 
 _OBSTACLES = {
     "noise": "noise hides the answer; remove randomness, large constants or casts to low precision",
@@ -50,75 +50,75 @@ def report_small_error(
     )
 
 
-def _entry(judgement: Judgement, line: Line) -> Entry:
-    point, entry, unit = judgement.point, line.entries[0], line.weights[0]
+def _entry(comparison: Comparison, line: Line) -> Entry:
+    point, entry, unit = comparison.point, line.entries[0], line.weights[0]
     leaf, index = point.problem.layout.locate(entry)
     autodiff = None if point.autodiff is None else float(point.autodiff[entry])
-    measured, error = float(line.slope.value / unit), float(line.slope.error / abs(unit))
+    measured, error = float(line.derivative.value / unit), float(line.derivative.error / abs(unit))
     return Entry(leaf.name, index, float(point.claimed[entry]), measured, error, autodiff)
 
 
-def _pattern(judgement: Judgement, culprit: Line) -> str | None:
-    point, survey = judgement.point, judgement.survey
-    leaf, _ = point.problem.layout.locate(culprit.entries[0])
-    if point.autodiff is not None and not judgement.autodiff_wrong:
+def _pattern(comparison: Comparison, wrong_line: Line) -> str | None:
+    point, measurements = comparison.point, comparison.measurements
+    leaf, _ = point.problem.layout.locate(wrong_line.entries[0])
+    if point.autodiff is not None and not comparison.autodiff_wrong:
         measured, error = point.autodiff, np.zeros_like(point.x)
     else:
         for span in (leaf.span, slice(0, point.x.size)):
-            survey.add(np.linspace(span.start, span.stop - 1, SUSPECTS).astype(int))
+            measurements.add(np.linspace(span.start, span.stop - 1, SAMPLED_ENTRIES).astype(int))
         measured, error = np.zeros_like(point.x), np.full_like(point.x, np.inf)
-        for entry, line in survey.singles.items():
-            measured[entry] = line.slope.value / line.weights[0]
-            error[entry] = MARGIN * line.slope.error / line.weights[0]
+        for entry, line in measurements.singles.items():
+            measured[entry] = line.derivative.value / line.weights[0]
+            error[entry] = MARGIN * line.derivative.error / line.weights[0]
     magnitude = np.abs(measured)
-    error += judgement.rtol * (magnitude + np.median(magnitude[leaf.span]))
+    error += comparison.rtol * (magnitude + np.median(magnitude[leaf.span]))
     return find_pattern(leaf, point.x, point.claimed, measured, error)
 
 
-def _taylor(judgement: Judgement) -> TaylorCurve:
+def _taylor(comparison: Comparison) -> TaylorCurve:
     """Along the wrong entry if there is one, where other entries' curvature cannot mask it."""
-    point, culprit = judgement.point, judgement.culprit
-    entries = slice(None) if culprit is None else culprit.entries
+    point, wrong_line = comparison.point, comparison.wrong_line
+    entries = slice(None) if wrong_line is None else wrong_line.entries
     weights = point.direction[entries]
-    slope = float(point.claimed[entries] @ weights)
+    derivative = float(point.claimed[entries] @ weights)
     curve = point.curve(entries, weights)
-    return taylor_curve(curve, point.value, slope, judgement.noise.level, judgement.rtol)
+    return taylor_curve(curve, point.value, derivative, comparison.noise.level, comparison.rtol)
 
 
-def _witnesses(judgement: Judgement, taylor: TaylorCurve) -> dict[str, str]:
-    point, survey = judgement.point, judgement.survey
+def _witnesses(comparison: Comparison, taylor: TaylorCurve) -> dict[str, str]:
+    point, measurements = comparison.point, comparison.measurements
     witnesses = {}
     if point.autodiff is not None:
         gap = np.abs(point.claimed - point.autodiff).max()
         size = max(np.abs(point.claimed).max(), np.abs(point.autodiff).max())
         witnesses["autodiff"] = f"largest gap {gap:.2g}, in entries of up to {size:.2g}"
-    scope = f"{len(judgement.singles)} of {point.x.size} entries alone"
-    if survey.directions:
-        scope += f", all along {len(survey.directions)} random directions"
-    if judgement.suspects:
-        found = f"{len(judgement.suspects)} disagree"
+    scope = f"{len(comparison.singles)} of {point.x.size} entries alone"
+    if measurements.directions:
+        scope += f", all along {len(measurements.directions)} random directions"
+    if comparison.mismatches:
+        found = f"{len(comparison.mismatches)} disagree"
     else:
-        bounds = [judgement.uncertainty(line) for line in judgement.lines]
+        bounds = [comparison.uncertainty(line) for line in comparison.lines]
         bound = max((b for b in bounds if b <= RESOLUTION), default=None)
         found = "too coarse to tell" if bound is None else f"agreement to {bound:.0e}"
         if bound is not None and (unresolved := sum(not b <= RESOLUTION for b in bounds)):
             found += f" but for {unresolved} too flat or rough to measure"
-    witnesses["differences"] = f"{scope}: {found}; f has noise {judgement.noise.level:.0e}"
+    witnesses["differences"] = f"{scope}: {found}; f has noise {comparison.noise.level:.0e}"
     if taylor.order is not None:
         witnesses["taylor"] = f"slope {taylor.order:.2f} (2 or more if right, 1 if wrong)"
     return witnesses
 
 
-def _remarks(judgement: Judgement) -> list[str]:
-    point, problem = judgement.point, judgement.point.problem
+def _remarks(comparison: Comparison) -> list[str]:
+    point, problem = comparison.point, comparison.point.problem
     remarks = []
     if point.autodiff is None:
         remarks.append("no autodiff: JAX cannot differentiate the function, or it is random")
-    elif judgement.autodiff_wrong:
+    elif comparison.autodiff_wrong:
         causes = " or ".join(sorted(problem.overrides)) or "max, abs, where or sqrt at a corner"
-        too = " too" if judgement.culprit else ""
+        too = " too" if comparison.wrong_line else ""
         remarks.append(f"autodiff is wrong here{too}: look for {causes} in the function")
-    if point.x is problem.x and not judgement.stationary:
+    if point.x is problem.x and not comparison.stationary:
         lost = np.abs(problem.returned - point.claimed).max() / np.abs(point.claimed).max()
         if lost > RESOLUTION:
             remarks.append(f"judged in float64; in its own dtype the result is off by {lost:.0%}")
@@ -127,30 +127,32 @@ def _remarks(judgement: Judgement) -> list[str]:
     return remarks
 
 
-def write_report(judgement: Judgement, remarks: list[str]) -> GradientReport:
-    """The report on a judgement, with some remarks of the caller's first."""
+def write_report(comparison: Comparison, remarks: list[str]) -> GradientReport:
+    """The report on a comparison, with some remarks of the caller's first."""
     obstacle = worst = pattern = None
     reason = "the derivative is right at this point"
-    if judgement.culprit:
+    if comparison.wrong_line:
         worst, pattern = (
-            _entry(judgement, judgement.culprit),
-            _pattern(judgement, judgement.culprit),
+            _entry(comparison, comparison.wrong_line),
+            _pattern(comparison, comparison.wrong_line),
         )
         reason = f"the derivative is wrong in {worst.name}"
-    elif judgement.verdict == "inconclusive":
-        obstacle = judgement.obstacle
+    elif comparison.verdict == "inconclusive":
+        obstacle = comparison.obstacle
         reason = _OBSTACLES[obstacle]
-        singles = (line for line in judgement.suspects + judgement.open if len(line.entries) == 1)
-        worst = next((_entry(judgement, line) for line in singles), None)
-    taylor = _taylor(judgement)
+        singles = (
+            line for line in comparison.mismatches + comparison.unresolved if len(line.entries) == 1
+        )
+        worst = next((_entry(comparison, line) for line in singles), None)
+    taylor = _taylor(comparison)
     return GradientReport(
-        verdict=judgement.verdict,
+        verdict=comparison.verdict,
         reason=reason,
         obstacle=obstacle,
         worst=worst,
         pattern=pattern,
-        witnesses=_witnesses(judgement, taylor),
-        autodiff_wrong=judgement.autodiff_wrong,
-        remarks=(*remarks, *_remarks(judgement)),
+        witnesses=_witnesses(comparison, taylor),
+        autodiff_wrong=comparison.autodiff_wrong,
+        remarks=(*remarks, *_remarks(comparison)),
         taylor=taylor,
     )
