@@ -12,7 +12,7 @@ from bench.checker_cases import SCALES
 
 # "rule" is a `custom_vjp` or `custom_jvp`; the others pass the derivative as a function. "cast" is
 # NumPy that casts its arguments, so that a checker can neither trace it nor widen it.
-STYLES = ("rule", "jax", "numpy", "cast")
+STYLES = {"float32": ("rule", "jax", "numpy", "cast"), "float64": ("rule", "numpy", "cast")}
 ERRORS = ("sign", "factor", "one entry", "ignores its input", "missing term")
 
 # Each family takes an array module, a source of normal numbers, and `keep`, which multiplies one
@@ -242,8 +242,7 @@ class Case(NamedTuple):
 
 def cases(seed: int) -> Iterator[Case]:
     """Every family, mode, dtype and style, once right and once wrong, at a random scale."""
-    grid = itertools.product(
-        FAMILIES, ("vjp", "jvp"), ("float32", "float64"), STYLES, (False, True)
-    )
-    for number, choices in enumerate(grid):
-        yield Case(*choices, (seed, number))
+    forms = [(dtype, style) for dtype in STYLES for style in STYLES[dtype]]
+    grid = itertools.product(FAMILIES, ("vjp", "jvp"), forms, (False, True))
+    for number, (family, mode, form, wrong) in enumerate(grid):
+        yield Case(family, mode, *form, wrong, (seed, number))

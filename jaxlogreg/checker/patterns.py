@@ -6,6 +6,8 @@ from jaxlogreg.checker.layout import Leaf
 
 # A pattern must explain all but this share of each entry's gap, beyond the entry's error bar.
 UNEXPLAINED = 0.01
+# A missing term must be this many error bars in two entries: gaps near their bars fit any term.
+SIGNIFICANT = 10
 
 
 def _whole(factor: float) -> float:
@@ -41,7 +43,8 @@ def _explain(
         if factor != 1 and (np.abs(claimed - factor * measured) <= allowed).all():
             return _name_factor(factor)
     multiple = gap[most_significant] / x[most_significant]
-    if len(x) > 2 and (np.abs(gap - multiple * x) <= error + UNEXPLAINED * np.abs(gap)).all():
+    fits = (np.abs(gap - multiple * x) <= error + UNEXPLAINED * np.abs(gap)).all()
+    if fits and len(x) > 2 and np.count_nonzero(np.abs(gap) > SIGNIFICANT * error) > 1:
         return f"a missing term, {-multiple:.4g} times the parameters (a penalty?)"
     return None
 

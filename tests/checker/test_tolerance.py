@@ -52,3 +52,9 @@ def test_a_mistake_beside_a_solvers_error_is_the_one_named():
     sizes, factors = np.array([1, 1, 1, 1e-6]), np.array([1.0002, 0.9999, 1.0001, 2])
     report = check_gradient(lambda x: np.sin(x) @ sizes, lambda x: np.cos(x) * sizes * factors, W)
     assert (report.worst.name, report.suggested_rtol) == ("at[3]", None)
+
+
+def test_one_slight_gap_is_not_taken_for_a_missing_term():
+    at, gap = np.array([2.0, 0.1, 0.2]), np.array([5e-6, 0, 0])
+    report = check_gradient(lambda x: np.sin(x).sum(), lambda x: np.cos(x) + gap, at)
+    assert report.suggested_rtol == 1e-4
