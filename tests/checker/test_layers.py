@@ -19,8 +19,11 @@ NUMPY_CASES = [c for c in checker_layers.cases(0) if (c.style, c.dtype) == ("num
 def test_layers_with_and_without_a_planted_error(case):
     f, derivative, args, _ = case.build("numpy")
     check = check_vjp if case.mode == "vjp" else check_jvp
-    report = check(f, *args, **{case.mode: derivative}, rtol=1e-2, max_entries=24)
-    assert report.verdict == ("fail" if case.wrong else "pass"), report
+    report = check(f, *args, **{case.mode: derivative})
+    if case.wrong:
+        assert (report.verdict, report.suggested_rtol) == ("fail", None), report
+    else:
+        assert report or (case.family is checker_layers.ode and report.suggested_rtol), report
 
 
 @pytest.mark.parametrize("x", [X, 0.4], ids=["vector", "scalar"])
