@@ -13,6 +13,7 @@ _HOMES = {
     "maths.steps": "per_example_gradients clipped_gradient gd_step sgd_step",
     "solvers.solve": "solve Solution",
     "checker.check": "check_gradient assert_gradient check_hvp",
+    "checker.layers": "check_vjp check_jvp",
     "checker.report": "GradientReport",
     "fitting.fit": "fit",
     "fitting.model": "Model load",

@@ -1,4 +1,4 @@
-"""Name the slip that would explain a wrong gradient."""
+"""Name the mistake that would explain a wrong gradient."""
 
 import numpy as np
 
@@ -6,6 +6,8 @@ from jaxlogreg.checker.layout import Leaf
 
 # A pattern must explain all but this share of each entry's gap, beyond the entry's error bar.
 UNEXPLAINED = 0.01
+# A missing term must be this many error bars in two entries: gaps near their bars fit any term.
+SIGNIFICANT = 10
 
 
 def _whole(factor: float) -> float:
@@ -34,14 +36,15 @@ def _explain(
         return None
     x, claimed, measured, error = x[known], claimed[known], measured[known], error[known]
     gap = claimed - measured
-    surest = np.argmax(np.nan_to_num(np.abs(gap) / error))
-    fitted = float(claimed[surest] / measured[surest])
+    most_significant = np.argmax(np.nan_to_num(np.abs(gap) / error))
+    fitted = float(claimed[most_significant] / measured[most_significant])
     for factor in (_whole(fitted), fitted):
         allowed = abs(factor) * error + UNEXPLAINED * np.minimum(np.abs(gap), np.abs(claimed))
         if factor != 1 and (np.abs(claimed - factor * measured) <= allowed).all():
             return _name_factor(factor)
-    multiple = gap[surest] / x[surest]
-    if len(x) > 2 and (np.abs(gap - multiple * x) <= error + UNEXPLAINED * np.abs(gap)).all():
+    multiple = gap[most_significant] / x[most_significant]
+    fits = (np.abs(gap - multiple * x) <= error + UNEXPLAINED * np.abs(gap)).all()
+    if fits and len(x) > 2 and np.count_nonzero(np.abs(gap) > SIGNIFICANT * error) > 1:
         return f"a missing term, {-multiple:.4g} times the parameters (a penalty?)"
     return None
 

@@ -14,7 +14,7 @@ Obstacle = Literal["noise", "kink", "boundary"]
 
 
 class Entry(NamedTuple):
-    """One entry of the gradient: where it is, and what each witness makes of it."""
+    """One entry of the gradient: where it is, and the value that each method gives it."""
 
     leaf: str  # the path from `at`, such as "at.coef" or "at['w']"
     position: tuple[int, ...]  # the index within the leaf
@@ -26,6 +26,14 @@ class Entry(NamedTuple):
     @property
     def name(self) -> str:
         return self.leaf + (str(list(self.position)) if self.position else "")
+
+    @property
+    def relative_error(self) -> float:
+        """The gap to the differences, or to autodiff where noise hides it, over `claimed`."""
+        gap = abs(self.claimed - self.measured)
+        if self.autodiff is not None and gap <= self.error:
+            gap = abs(self.claimed - self.autodiff)
+        return gap / abs(self.claimed) if self.claimed else float("inf")
 
     def __str__(self) -> str:
         text = f"{self.name}: given {self.claimed:.7g}"
@@ -40,14 +48,15 @@ class GradientReport:
 
     Attributes:
         verdict: "pass", "fail" or "inconclusive".
-        reason: the verdict's ground, in a sentence.
+        reason: the reason for the verdict, in a sentence.
         obstacle: what made the check inconclusive: "noise", "kink" or "boundary".
         worst: the most wrong entry of a failure, or an entry that could not be settled.
-        pattern: the slip that would explain a failure, if one does.
-        witnesses: what each of "autodiff", "differences" and "taylor" found, if it could speak.
+        pattern: the mistake that would explain a failure, if one does.
+        witnesses: what each of "autodiff", "differences" and "taylor" found, if it applies.
         autodiff_wrong: whether the differences contradict `jax.grad(f)`.
         remarks: anything else that the reader should know.
         taylor: the curve that `plot` draws.
+        suggested_rtol: an `rtol` that passes, if the error is as small as an inner solver's.
     """
 
     verdict: Verdict
@@ -59,6 +68,7 @@ class GradientReport:
     autodiff_wrong: bool = False
     remarks: tuple[str, ...] = ()
     taylor: TaylorCurve | None = None
+    suggested_rtol: float | None = None
 
     def __bool__(self) -> bool:
         return self.verdict == "pass"
