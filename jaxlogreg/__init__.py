@@ -23,6 +23,7 @@ _HOMES = {
     "estimators.cv": "LogisticRegressionCV",
     "plots.curves": "plot_convergence plot_path plot_calibration",
     "plots.boundary": "plot_boundary",
+    "plots.forest": "plot_odds_ratios",
     "warnings": "FitWarning ConvergenceWarning SeparationWarning",
 }
 _MODULES = {name: module for module, names in _HOMES.items() for name in names.split()}
