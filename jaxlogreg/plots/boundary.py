@@ -23,7 +23,7 @@ def plot_boundary(model: Model, X: Any, y: Any, *, threshold: float = 0.5, ax: A
     """
     if model.coef.shape[-1] != 2:
         raise ValueError(f"A boundary needs a model of two columns, not {model.coef.shape[-1]}.")
-    X, names = read_features(X, model.feature_names)
+    X, names = read_features(model.design_matrix(X), model.feature_names)
     X, count = np.asarray(X.toarray() if issparse(X) else X, float), len(model.classes)
     decisions(_logits(model, X), threshold)  # to refuse bad rows or options before any drawing
     index, _ = labelled(y, None, len(X), model.classes)

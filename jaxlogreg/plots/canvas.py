@@ -9,25 +9,33 @@ from jaxlogreg.checker.plot import load_pyplot
 from jaxlogreg.fitting.display import printable
 
 _PANEL = 5.2, 4.0  # inches
+_TICKS = 7  # labels that fit along a panel
 _LONGEST = 40  # characters; a longer name would squeeze the picture out
 
 
-def panels(given: Any, count: int) -> list[Any]:
-    """The caller's axes, or else so many new ones side by side."""
+def panels(given: Any, count: int, size: tuple[float, float] = _PANEL) -> list[Any]:
+    """The caller's axes, or else so many new ones side by side, each of `size`."""
     if given is not None:
         if len(axes := list(np.ravel(given))) != count:
             raise ValueError(f"This plot needs {count} axes, not {len(axes)}.")
         return axes
-    size = _PANEL[0] * count, _PANEL[1]
+    size = size[0] * count, size[1]
     _, grid = load_pyplot().subplots(1, count, figsize=size, layout="constrained", squeeze=False)
     return list(grid[0])
 
 
 def write(text: Any, words: Any) -> None:
     """Set a matplotlib Text, which would read dollar signs as mathematics or as TeX."""
+    text.set(text=_shortened(words), parse_math=False, usetex=False)
+
+
+def write_ticks(axis: Any, names: Sequence[Any]) -> None:
+    axis.set_ticklabels([*map(_shortened, names)], parse_math=False, usetex=False)
+
+
+def _shortened(words: Any) -> str:
     words = printable(words)
-    words = words if len(words) <= _LONGEST else words[: _LONGEST - 3] + "..."
-    text.set(text=words, parse_math=False, usetex=False)
+    return words if len(words) <= _LONGEST else words[: _LONGEST - 3] + "..."
 
 
 def legend(ax: Any, handles: Sequence[Any], names: Sequence[Any], **options: Any) -> None:
@@ -35,6 +43,21 @@ def legend(ax: Any, handles: Sequence[Any], names: Sequence[Any], **options: Any
     box = ax.legend(handles, ["name"] * len(names), fontsize="small", **options)
     for text, name in zip(box.get_texts(), names, strict=True):
         write(text, name)
+
+
+def plain_log_ticks(axis: Any) -> None:
+    """Few labels, in plain digits: matplotlib's own collide on an axis of under two decades."""
+    from matplotlib.ticker import FixedLocator, LogLocator, MaxNLocator, NullFormatter
+
+    low, high = axis.get_view_interval()
+    locators = [LogLocator(subs=subs, numticks=_TICKS) for subs in ((1,), (1, 3), (1, 2, 5))]
+    for locator in (*locators, MaxNLocator(4, steps=[1, 2, 5, 10])):
+        ticks = [tick for tick in locator.tick_values(low, high) if low <= tick <= high]
+        if len(ticks) >= 3:
+            break
+    axis.set_major_locator(FixedLocator(ticks))
+    axis.set_major_formatter("{x:g}")
+    axis.set_minor_formatter(NullFormatter())
 
 
 def by_name(items: Any, kind: type) -> dict[Any, Any]:

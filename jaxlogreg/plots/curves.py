@@ -6,13 +6,15 @@ import numpy as np
 
 from jaxlogreg.fitting.metrics import Metrics
 from jaxlogreg.fitting.model import Model
-from jaxlogreg.plots.canvas import by_name, legend, panels
+from jaxlogreg.plots.canvas import by_name, legend, panels, plain_log_ticks
 from jaxlogreg.selection.grid import Grid
 from jaxlogreg.selection.path import Path
 
 _LEAST_GAP = 1e-8  # below this, F's rounding error shows in float32
 _MARKED = 40  # points; a line of more has no markers
 _NAMED, _DRAWN = 8, 300  # the coefficients that get a colour and a name, and that get a line
+_SHORT_NAME = 28  # characters; two such fit side by side
+_PATH_PANEL = 5.6, 5.0  # inches, with room for the legend
 
 
 def plot_convergence(models: Any, *, axes: Any = None) -> Any:
@@ -34,6 +36,7 @@ def plot_convergence(models: Any, *, axes: Any = None) -> Any:
     by_seconds.set(xlabel="seconds, without compiling and monitoring", ylim=by_passes.get_ylim())
     for ax in (by_passes, by_seconds):
         ax.grid(alpha=0.3)
+        plain_log_ticks(ax.xaxis)
     if None not in named:
         legend(by_passes, by_passes.lines[-len(named) :], list(named))
     return by_passes.figure
@@ -57,11 +60,16 @@ def plot_path(path: Path, *, axes: Any = None) -> Any:
     if first.coef.ndim == 2:
         names = [f"{label}: {column}" for label in first.classes for column in names]
     ranked = np.argsort(-np.abs(coefs).max(0), kind="stable")[:_DRAWN]
-    axes = panels(axes, 1 if path.losses is None else 2)
+    axes = panels(axes, 1 if path.losses is None else 2, _PATH_PANEL)
     if len(ranked) > _NAMED:
         axes[0].plot(penalties, coefs[:, ranked[_NAMED:]], color="0.8", linewidth=0.8)
     lines = axes[0].plot(penalties, coefs[:, ranked[:_NAMED]])
-    legend(axes[0], lines, [names[j] for j in ranked[:_NAMED]])
+    named = [names[j] for j in ranked[:_NAMED]]
+    columns = 1 if max(len(str(name)) for name in named) > _SHORT_NAME else 2
+    # Above the axes, since the curves may be anywhere within them.
+    legend(
+        axes[0], lines, named, loc="lower left", bbox_to_anchor=(0, 1), ncols=columns, frameon=False
+    )
     axes[0].set_ylabel("coefficient")
     if path.losses is not None:
         if path.fold_losses is not None:

@@ -1,5 +1,6 @@
 import io
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -79,3 +80,40 @@ def test_the_extra_is_named_if_matplotlib_is_missing(monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib", None)
     with pytest.raises(ImportError, match=r"jaxlogreg\[plot\]"):
         jl.plot_convergence(MODEL)
+
+
+def test_the_forest_plot_shows_the_odds_ratios_and_their_intervals():
+    summary, ax = MODEL.summary(FRAME, Y), Figure().subplots()
+    assert {r"$\nosuch$", r"_b\x1b"} <= drawn_words(jl.plot_odds_ratios(summary, ax=ax))
+    assert_allclose(ax.lines[1].get_xdata(), np.exp(MODEL.coef), rtol=1e-3)
+    ends = np.array(ax.collections[0].get_segments())[..., 0]
+    assert_allclose(np.log(ends).T, [summary.lower.coef, summary.upper.coef])
+
+
+def test_the_forest_plot_takes_all_levels_of_a_column_for_each_class():
+    frame, y = FRAME.assign(town=np.array([*"abc"])[np.arange(200) % 3]), np.arange(200) // 70
+    summary, ax = jl.fit(frame, y).summary(frame, y), Figure().subplots()
+    jl.plot_odds_ratios(summary, terms=["town"], ax=ax)
+    assert [text.get_text() for text in ax.get_yticklabels()][1:3] == ["1: town=c", "2: town=b"]
+    assert_allclose(ax.lines[1].get_xdata(), summary.odds_ratio.coef[:, 2:].ravel())
+    with pytest.raises(ValueError, match="no term 'city'"):
+        jl.plot_odds_ratios(summary, terms=["city"])
+
+
+def test_a_paths_legend_covers_no_curve():
+    ax = Figure(layout="constrained").subplots()
+    jl.plot_path(jl.fit_path(FRAME, Y, count=3), axes=ax).draw_without_rendering()
+    assert not ax.get_legend().get_window_extent().overlaps(ax.get_window_extent())
+
+
+def test_the_ticks_of_a_short_fit_do_not_collide():
+    axes = Figure((10, 4)).subplots(1, 2)
+    for high in (1.2, 3, 9, 40, 1e4):
+        seconds = np.geomspace(1.1e-4, 1.1e-4 * high, len(MODEL.history.seconds))
+        model = replace(MODEL, history=MODEL.history._replace(seconds=seconds))
+        axes[1].clear()
+        jl.plot_convergence(model, axes=axes).draw_without_rendering()
+        texts = [text for text in axes[1].get_xticklabels(which="both") if text.get_text()]
+        boxes = [text.get_window_extent() for text in texts]
+        assert len(boxes) >= 2
+        assert all(box.count_overlaps(boxes) == 1 for box in boxes)
