@@ -1,14 +1,15 @@
 """A model's table of coefficients, with standard errors and all that follows from them."""
 
 import textwrap
+from collections.abc import Sequence
 from dataclasses import dataclass
-from math import log, nan
+from math import isnan, log, nan
 from typing import Any
 
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from jaxlogreg.fitting.display import aligned, number, printable
+from jaxlogreg.fitting.display import WIDTH, narrow, number, printable, room_beside
 from jaxlogreg.inference.weights import WeightKind
 from jaxlogreg.inputs.filter_lock import FILTER_LOCK
 from jaxlogreg.maths.arrays import Array
@@ -17,6 +18,7 @@ from jaxlogreg.objective.objective import pack
 
 _INTERCEPT = "(intercept)"
 _LEAST_P = 1e-300  # a smaller one underflows
+_SHORT_NAME = 15  # columns of figures give way to names up to this long
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
@@ -115,12 +117,14 @@ class Summary:
             return frame.set_index(["class", "term"] if "class" in frame else "term")
 
     def __repr__(self) -> str:
-        table, tail = self.to_dict(), 50 * (1 - self.level)
-        columns: dict[str, list[str]] = {
-            name: [*map(printable, table[name])] for name in ("class", "term") if name in table
-        }
-        keys = len(columns)
-        columns["coef"] = [*map(number, table["coef"])]
+        return "\n".join([*self.table(), "", *self.footer()])
+
+    def table(self, rows: int | None = None) -> list[str]:
+        """The lines of the title and of the first `rows` terms, within 80 columns."""
+        table = {name: values[:rows] for name, values in self.to_dict().items()}
+        keys = {name: [*map(printable, table[name])] for name in ("class", "term") if name in table}
+        marked, tail = zip(table["coef"], table["mark"], strict=True), 50 * (1 - self.level)
+        columns = {"coef": [mark if mark and isnan(v) else number(v) for v, mark in marked]}
         if self.covariance is not None:
             columns |= {
                 "robust err" if self.robust else "std err": [*map(number, table["std_err"])],
@@ -131,26 +135,32 @@ class Summary:
                 f"{tail:g}%": [*map(number, table["lower"])],
                 f"{100 - tail:g}%": [*map(number, table["upper"])],
             }
-        columns |= {"odds ratio": [*map(number, table["odds_ratio"])], "": table["mark"]}
-        rows = [list(columns), *zip(*columns.values(), strict=True)]
-        base, subject = printable(self.classes[0]), printable(self.classes[1])
+        columns["odds ratio"] = [*map(number, table["odds_ratio"])]
+        longest = sum(max(map(len, [name, *names])) + 2 for name, names in keys.items()) - 2
+        if room_beside(_rows(columns)) < longest:  # each of these two follows from the others
+            columns.pop("z", None)
+        if room_beside(_rows(columns)) < min(longest, _SHORT_NAME):
+            del columns["odds ratio"]
+        subject = printable(self.classes[1]) if len(keys) == 1 else "each class"
+        title = (
+            f"Log odds of {subject} against {printable(self.classes[0])}, "
+            f"from {self.observations:,.12g} observations"
+        )
+        return [*textwrap.wrap(title, WIDTH), "", *narrow(_rows(keys | columns), len(keys))]
+
+    def footer(self) -> list[str]:
+        """The lines below the table: the likelihood, and the notes."""
         likelihood = {
             "log-likelihood": self.log_likelihood,
             "deviance": self.deviance,
             "null deviance": self.null_deviance,
             "AIC": self.aic,
         }
-        return "\n".join(
-            [
-                f"Log odds of {subject if keys == 1 else 'each class'} against {base}, "
-                f"from {self.observations:,.12g} observations",
-                "",
-                *aligned(rows, left=[*range(keys), len(columns) - 1]),
-                "",
-                "   ".join(f"{name} {number(value, ',.2f')}" for name, value in likelihood.items()),
-                *(textwrap.fill(note, 88) for note in self.notes),
-            ]
-        )
+        figures = [f"{name} {number(value, ',.2f')}" for name, value in likelihood.items()]
+        lines = ["   ".join(figures)]
+        if len(lines[0]) > WIDTH:
+            lines = ["   ".join(figures[:2]), "   ".join(figures[2:])]
+        return lines + [line for note in self.notes for line in textwrap.wrap(note, WIDTH)]
 
     @property
     def _errors(self) -> Array:
@@ -169,6 +179,10 @@ class Summary:
             else flat.reshape(len(self.classes) - 1, -1).copy()
         )
         return Params(table[..., :-1], table[..., -1][()])
+
+
+def _rows(columns: dict[str, list[str]]) -> list[Sequence[str]]:
+    return [list(columns), *zip(*columns.values(), strict=True)]
 
 
 def _exp(values: Array) -> Array:
