@@ -7,7 +7,7 @@ from math import isfinite
 from typing import Any
 
 from jaxlogreg.quoting import counted, listed, quoted
-from jaxlogreg.tables.dataset import Account
+from jaxlogreg.tables.dataset import Account, tally
 
 
 def remarks(account: Account, fate: str) -> Iterator[str]:
@@ -17,7 +17,7 @@ def remarks(account: Account, fate: str) -> Iterator[str]:
     if account.rows_above:
         yield f"Skipped {counted(account.rows_above, 'row')} above the table."
     if lost := account.rows_read - account.rows:
-        cause = f"Missing: {_tally(account.missing)}." if account.missing else "Their weight is 0."
+        cause = f"Missing: {tally(account.missing)}." if account.missing else "Their weight is 0."
         yield f"{fate} {counted(lost, 'row')}. {cause}"
     by_reason = defaultdict(list)
     for name, reason in account.left_out.items():
@@ -28,11 +28,7 @@ def remarks(account: Account, fate: str) -> Iterator[str]:
         merged = ", ".join(f"{quoted(text)} as {quoted(level)}" for text, level in pairs[:3])
         yield f"In {quoted(name)}, read {merged}{', and more' * (len(pairs) > 3)}."
     for name, unseen in account.unseen.items():
-        yield (
-            f"Unseen levels of {quoted(name)} add nothing to the logit, in "
-            f"{counted(unseen.rows, 'row')}: {_tally(unseen.counts, 4)}"
-            f"{', at least' * unseen.is_cut}."
-        )
+        yield unseen.remark(name)
 
 
 def as_dict(account: Account) -> dict[str, Any]:
@@ -56,9 +52,3 @@ def _finite(value: Any) -> Any:
     if isinstance(value, list):
         return list(map(_finite, value))
     return None if isinstance(value, float) and not isfinite(value) else value
-
-
-def _tally(counts: Mapping[str, int], most: int = 8) -> str:
-    names = sorted(counts, key=lambda name: -counts[name])
-    shown = ", ".join(f"{quoted(name)} ({counts[name]:,})" for name in names[:most])
-    return shown + (f" and {len(names) - most:,} more" if len(names) > most else "")

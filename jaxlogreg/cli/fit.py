@@ -1,11 +1,10 @@
 """`jaxlogreg fit`."""
 
 import sys
-from collections import Counter
 from contextlib import redirect_stdout, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import jaxlogreg as jl
 from jaxlogreg.cli.account import remarks
@@ -17,6 +16,7 @@ from jaxlogreg.cli.solving import arguments_for, in_flags, options_for, with_fla
 from jaxlogreg.quoting import listed
 from jaxlogreg.tables.dataset import Dataset
 from jaxlogreg.tables.files import labels_file
+from jaxlogreg.warnings import warn
 
 if TYPE_CHECKING:
     from jaxlogreg.fitting.model import Model
@@ -32,6 +32,7 @@ def run(
     outputs = {"--output": results.output, "--checkpoint": fitting.checkpoint}
     labels = labels_file(paths, columns.target)
     check_outputs(outputs | {"--plot": results.plot}, [*paths, labels])
+    check_outputs({"--checkpoint": fitting.checkpoint, "--plot": results.plot}, [fitting.init])
     check_model_path(results.output)
     if results.weighting and not columns.weight:
         raise ValueError("--weighting says what weights mean: name their column with --weight.")
@@ -47,7 +48,7 @@ def _fit_and_report(
     with read_for_fit(paths, columns, reading, fitting.memory) as dataset:
         from jaxlogreg.cli import report  # it loads JAX, for which a bad file need not wait
 
-        terms = _terms(dataset)
+        terms = dataset.encoding.terms()
         with suppress(OSError):  # the report will meet it again, once the model is saved
             if not results.as_json:
                 print(report.what_was_read(dataset), flush=True)
@@ -56,14 +57,14 @@ def _fit_and_report(
         data = arguments_for(dataset, fitting)
         with in_flags() as warnings:
             path = jl.cross_validate(**data, **options) if fitting.cv else None
-            numbered = path.best if path else jl.fit(**data, **options)
+            numbered = path.best if path else _fit(dataset, terms, data | options)
         model = _in_the_users_terms(numbered, dataset, terms)
         if results.output:  # first, so that nothing that follows can lose the fit
             model.save(results.output)
         summary, converged = None, _has_converged(model, fitting)
         if converged and _wants_std_err(model, dataset.account.rows, results):
             try:
-                kind = results.weighting and results.weighting.value
+                kind = results.weighting.value if results.weighting else None
                 summary = numbered.summary(**data, weights=kind, robust=results.robust)
                 notes = tuple(map(with_flags, summary.notes))
                 summary = replace(summary, names=tuple(terms), classes=model.classes, notes=notes)
@@ -87,12 +88,16 @@ def _fit_and_report(
         sys.exit(NOT_CONVERGED)
 
 
-def _terms(dataset: Dataset) -> list[str]:
-    terms = dataset.encoding.terms()
-    if len(set(terms)) < len(terms):
-        repeated = [term for term, count in Counter(terms).items() if count > 1]
-        raise ValueError(f"Two columns give a term named {listed(repeated)}. Rename one.")
-    return terms
+def _fit(dataset: Dataset, terms: list[str], arguments: dict[str, Any]) -> "Model":
+    from jaxlogreg.fitting.fit import fit_quietly
+    from jaxlogreg.fitting.warm_start import matched_params
+
+    if init := arguments["init"]:
+        arguments["init"] = matched_params(init, dataset.classes, tuple(terms), dataset.encoding)
+    model, warning = fit_quietly(**arguments, any_label=True)  # the labels have been judged
+    if warning:
+        warn(warning)
+    return model
 
 
 def _in_the_users_terms(model: "Model", dataset: Dataset, terms: list[str]) -> "Model":

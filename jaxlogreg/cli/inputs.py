@@ -40,6 +40,7 @@ def read_for_fit(
         offset=columns.offset,
         positive=columns.positive,
         any_label=columns.any_label,
+        missing_numbers=columns.missing_numbers.value,
         memory=MEMORY if megabytes is None else megabytes * 1e6,
     )
     dialect = _dialect(reading, Spelling(keep_case=columns.keep_case))
@@ -69,7 +70,7 @@ def read_for_model(
         raise ValueError("The model was fitted with offsets: give their column with --offset.")
     choices = Choices(
         labelled=labelled,
-        guessed=model.encoding is None,
+        guessed=not encoding.target.labels.name,
         target=columns.target,
         weight=weight,
         offset=columns.offset,

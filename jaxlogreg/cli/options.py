@@ -26,6 +26,12 @@ class Weighting(StrEnum):
     sampling = "sampling"
 
 
+class MissingNumbers(StrEnum):
+    drop = "drop"
+    indicator = "indicator"
+    error = "error"
+
+
 class Mark(StrEnum):
     point = "."
     comma = ","
@@ -79,6 +85,10 @@ class Columns:
     ] = None
     weight: Weight = None
     offset: Offset = None
+    missing_numbers: Annotated[
+        MissingNumbers,
+        _columns(help="Drop such rows (the default), fill in and mark them, or stop."),
+    ] = MissingNumbers.drop
     any_label: Annotated[
         bool, _columns("--any-label", help="Take labels that look stray for classes.")
     ] = False
@@ -128,6 +138,9 @@ class Fitting:
     )
     precondition: Annotated[bool, _fitting(help="Step as if columns were standardised.")] = True
     seed: Annotated[int, _fitting(min=0, metavar="N", help="For sampling and shuffling.")] = 0
+    init: Annotated[
+        Path | None, _fitting(metavar="MODEL", help="Start from this model's terms, by name.")
+    ] = None
     checkpoint: Annotated[
         Path | None, _fitting(metavar="FILE", help="Keep the state here, and resume from it.")
     ] = None

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxlogreg.cli.account import as_dict, print_json
-from jaxlogreg.fitting.display import aligned, number, printable
+from jaxlogreg.fitting.display import narrow, number, printable
 from jaxlogreg.fitting.model import Model
 from jaxlogreg.maths.sums import Params
 from jaxlogreg.quoting import counted, listed, quoted
@@ -36,10 +36,13 @@ def what_was_read(dataset: Dataset) -> str:
         else f"{len(classes):,} classes, {listed(classes, 8)}"
     )
     percentages = [name for name, unit in encoding.units.items() if unit == PERCENT]
+    remarks = bool(percentages) * f"\nRead {listed(percentages)} as fractions: 1% is 0.01."
+    if encoding.fills:
+        remarks += f"\nFilled in the mean, with an indicator, for {listed([*encoding.fills])}."
     return (
         f"Read {counted(dataset.account.rows_read, 'row')} and {columns}.\n"
         f"Target {quoted(encoding.target.labels.name)}: {labels}."
-    ) + bool(percentages) * f"\nRead {listed(percentages)} as fractions: 1% is 0.01."
+    ) + remarks
 
 
 def print_as_text(findings: Findings, *, every_term: bool) -> None:
@@ -55,10 +58,9 @@ def print_as_text(findings: Findings, *, every_term: bool) -> None:
         end=".\n\n",
     )
     if summary:
-        title, blank, heading, *lines = str(summary).split("\n")
-        rows = lines.index("")
+        rows = len(summary.to_dict()["term"])
         shown = rows if every_term or rows <= _WHOLE else _CUT
-        print(title, blank, heading, *lines[:shown], *_rest(rows - shown), *lines[rows:], sep="\n")
+        print(*summary.table(shown), *_rest(rows - shown), "", *summary.footer(), sep="\n")
     else:
         print(*_plain_table(model, every_term), "", _why_plain(model), sep="\n")
 
@@ -128,7 +130,7 @@ def _plain_table(model: Model, every_term: bool) -> list[str]:
     for place in places.tolist():
         k, j = divmod(place, len(names))
         rows.append([printable(model.classes[k]), printable(names[j]), number(values[place])])
-    lines = aligned(rows, left=[0, 1]) if len(table) > 1 else aligned([row[1:] for row in rows])
+    lines = narrow(rows, keys=2) if len(table) > 1 else narrow([row[1:] for row in rows], keys=1)
     return lines + _rest(total - len(places), "smaller ")
 
 

@@ -15,7 +15,7 @@ from jaxlogreg.quoting import quoted
 from jaxlogreg.tables.dataset import Dataset
 
 _OPTAX_RATE = 0.01
-_NOT_WITH_CV = ("solver", "learning_rate", "batch_size", "precondition", "checkpoint")
+_NOT_WITH_CV = ("solver", "learning_rate", "batch_size", "precondition", "checkpoint", "init")
 _FLAGS = {"precondition": "--no-precondition", "weights": "--weighting"}
 # One of the library's keywords, perhaps with a value, that is not part of a name or a path.
 _KEYWORD = re.compile(
@@ -46,6 +46,8 @@ def options_for(fitting: Fitting) -> dict[str, Any]:
             "written with a point, as in 0.1."
         )
     options |= {name: getattr(fitting, name) for name in _NOT_WITH_CV}
+    if fitting.init:
+        options["init"] = jl.load(fitting.init)
     if fitting.solver not in ("auto", "gd", "sgd"):
         options["solver"] = _optimizer(fitting.solver, options.pop("learning_rate"))
     return options | {"l2": sum(l2), "l1": sum(l1)}

@@ -157,4 +157,5 @@ def finite_input() -> Iterator[None]:
         yield
     except NotFiniteError as error:
         found = "NaN" if np.isnan(error.value) else "infinity"
-        raise ValueError(f"Input X contains {found}. {error}") from None
+        plain = NotFiniteError(error.row, error.column, error.value)  # without the options of `fit`
+        raise ValueError(f"Input X contains {found}. {plain}") from None

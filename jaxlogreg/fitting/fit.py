@@ -14,12 +14,16 @@ from jaxlogreg.fitting.interrupts import deferring_sigterm, interruptible
 from jaxlogreg.fitting.model import Model
 from jaxlogreg.fitting.options import Options
 from jaxlogreg.fitting.run import run_solver
+from jaxlogreg.inputs.checks import as_array
 from jaxlogreg.inputs.distributed import is_joint, require_same_options
+from jaxlogreg.inputs.encoder import of_kept
+from jaxlogreg.inputs.labels import refuse_counts
 from jaxlogreg.inputs.problem import Problem
 from jaxlogreg.inputs.source import read_source
 from jaxlogreg.maths.sums import Params
 from jaxlogreg.solvers.driver import Iterate
 from jaxlogreg.solvers.method import Schedule
+from jaxlogreg.tables.numbers import MissingNumbers
 from jaxlogreg.warnings import FitWarning, warn
 
 
@@ -33,6 +37,7 @@ def fit(
     sample_weight: Any = None,
     class_weight: Any = None,
     offset: Any = None,
+    missing_numbers: MissingNumbers = "error",
     fit_intercept: bool = True,
     solver: Any = "auto",
     tol: float | None = None,
@@ -52,6 +57,7 @@ def fit(
 
     Args:
         X: an array, memory map, list, data frame or SciPy sparse matrix. It is never written to.
+            A frame's text and categorical columns are encoded, and the model keeps the encoding.
             Or else, without y, a function that returns a fresh iterator of chunks
             (X, y[, weight[, offset]]), the same rows each time.
         y: labels of any kind but fractions. The classes are sorted, or in the order of an ordered
@@ -64,6 +70,8 @@ def fit(
         sample_weight: a weight of 0 or more for each row.
         class_weight: "balanced", or a dict from label to weight.
         offset: a known term of each row's logit.
+        missing_numbers: for a frame. "drop" leaves out the rows that lack a number. "indicator"
+            puts the column's mean in its place, and adds a term that marks those rows.
         solver: "auto", "gd", "sgd", or any optax optimizer.
         tol: the relative gap (F - F*) / F* to reach: 1e-7, or 1e-3 with minibatches. With 0,
             exactly `max_iter` iterations run.
@@ -73,7 +81,7 @@ def fit(
         batch_size: for "sgd" and optax.
         precondition: whether first-order solvers step as if columns were standardised.
         seed: for shuffling and sampling.
-        init: a `Model` or `Params` to start from.
+        init: a `Model` or `Params` to start from. A model's terms are matched by name.
         callback: called with each `Iterate`; it stops the fit by returning True.
         devices: the JAX devices over which to spread the rows.
         kernel: whether a GPU may use the fused kernel, which reads X once in a pass, not twice.
@@ -94,6 +102,7 @@ def fit(
         sample_weight=sample_weight,
         class_weight=class_weight,
         offset=offset,
+        missing_numbers=missing_numbers,
         fit_intercept=fit_intercept,
         solver=solver,
         tol=tol,
@@ -120,12 +129,17 @@ def fit_quietly(
     *,
     sample_weight: Any = None,
     offset: Any = None,
+    missing_numbers: MissingNumbers = "error",
     devices: Any = None,
     distributed: bool | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
+    any_label: bool = False,
     **keywords: Any,
 ) -> tuple[Model, FitWarning | None]:
-    """`fit`, with its warning returned: a filter to hide it would be shared by all threads."""
+    """`fit`, with its warning returned: a filter to hide it would be shared by all threads.
+
+    With `any_label`, labels that look like counts are classes all the same.
+    """
     joint = isinstance(X.rows, JointRows) if isinstance(X, Problem) else is_joint(distributed)
     with (
         interruptible(),
@@ -146,5 +160,12 @@ def fit_quietly(
             compiled=options.solver != "auto",
             devices=devices,
             distributed=joint,
+            missing_numbers=missing_numbers,
         )
+        numbered = len(problem.classes) > 2 and problem.classes.dtype.kind in "iuf"
+        if numbered and sample_weight is not None and not (any_label or joint):
+            y, weight = (
+                of_kept("y", as_array("y", v).ravel(), problem.kept) for v in (y, sample_weight)
+            )
+            refuse_counts(y, weight.astype(float), problem.classes)
         return run_solver(problem, options, file, terminated)

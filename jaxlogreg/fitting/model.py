@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from jaxlogreg.fitting import saved
@@ -11,10 +12,12 @@ from jaxlogreg.fitting.prediction import logits_for
 from jaxlogreg.inference.summary import Summary
 from jaxlogreg.inference.weights import WeightKind
 from jaxlogreg.inputs.checks import require_same_index
-from jaxlogreg.inputs.frames import Names
+from jaxlogreg.inputs.encoder import Encoder
+from jaxlogreg.inputs.frames import Names, as_frame
 from jaxlogreg.maths.arrays import Array
 from jaxlogreg.maths.sums import Params
 from jaxlogreg.solvers.driver import History, Status
+from jaxlogreg.tables.encoding import Encoding
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -50,9 +53,20 @@ class Model:
         """The coefficients and the intercept, for the pure functions."""
         return Params(self.coef, self.intercept)
 
+    def design_matrix(self, X: Any) -> Any:
+        """A frame as the matrix of the model's terms, dense or sparse; anything else as it is."""
+        return self._encoder.matrix(X) if as_frame(X) is not None and self._encoder else X
+
     def logits(self, X: Any, *, offset: Any = None) -> Array:
         """x.coef + intercept + offset: shape (n,), or (n, K) for three or more classes."""
-        return logits_for(self.params, self.feature_names, X, offset, needs_offset=self.has_offset)
+        return logits_for(
+            self.params,
+            self.feature_names,
+            X,
+            offset,
+            needs_offset=self.has_offset,
+            encode=self.design_matrix,
+        )
 
     def predict_proba(self, X: Any, *, offset: Any = None) -> Array:
         """Each class's probability, shape (n, K), in the order of `classes`."""
@@ -79,6 +93,8 @@ class Model:
         """Log loss, accuracy, ROC AUC and calibration on labelled rows."""
         require_same_index(X=X, y=y, sample_weight=sample_weight)
         logits = self.logits(X, offset=offset)
+        if as_frame(X) is not None and self._encoder:
+            y = self._encoder.labels(y, self.classes)
         return metrics_of(
             logits, y, self.classes, sample_weight=sample_weight, threshold=threshold, bins=bins
         )
@@ -105,6 +121,10 @@ class Model:
         """
         from jaxlogreg.inference.summarise import summarise  # it calls `fit`, which needs `Model`
 
+        if callable(batches := X):
+            X = lambda: map(self._as_fitted, batches())  # noqa: E731
+        else:
+            X, y, sample_weight, offset = self._as_fitted((X, y, sample_weight, offset))
         return summarise(
             self, X, y, sample_weight, offset, weights=weights, robust=robust, level=level
         )
@@ -112,6 +132,22 @@ class Model:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one file of plain arrays and JSON, which `load` opens in any later release."""
         saved.write(self, path)
+
+    @cached_property
+    def _encoder(self) -> Encoder | None:
+        """`encoding` may also be a LIBSVM file's, or the user's own notes."""
+        if not (self.encoding and "version" in self.encoding and "columns" in self.encoding):
+            return None
+        encoding = Encoding.from_json(self.encoding, self.coef.shape[-1], len(self.classes))
+        return Encoder(encoding) if encoding.indices is None else None
+
+    def _as_fitted(self, chunk: Any) -> Any:
+        """(X, y, ...) as the fit saw it: encoded, and without the rows that it could not use."""
+        is_chunk = isinstance(chunk, tuple | list) and 2 <= len(chunk) <= 4
+        if not (is_chunk and as_frame(chunk[0]) is not None and self._encoder):
+            return chunk
+        (X, y, *others), _ = self._encoder.rows(*chunk, drop=True)
+        return X, self._encoder.labels(y, self.classes), *others
 
 
 def load(path: str | os.PathLike[str]) -> Model:

@@ -1,6 +1,6 @@
 """A model's logits for the user's rows."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from jaxlogreg.data.threads import own_threads
 from jaxlogreg.inputs.checks import read_numbers, require_same_index
 from jaxlogreg.inputs.chunks import Batches
 from jaxlogreg.inputs.features import Names, naming, read_features
+from jaxlogreg.inputs.frames import as_frame
 from jaxlogreg.inputs.mapped import Slices, is_large_map
 from jaxlogreg.maths import sums
 from jaxlogreg.maths.arrays import Array, namespace, per_row, project
@@ -20,8 +21,16 @@ from jaxlogreg.maths.sums import Block, Params
 _FLOAT32_ERROR = 1e-4  # in a logit: the most that rounding each of its terms may add up to
 
 
-def logits_for(params: Params, names: Names, X: Any, offset: Any, *, needs_offset: bool) -> Array:
-    """Shape (n,), or (n, K) for three or more classes. A frame is matched to `names`.
+def logits_for(
+    params: Params,
+    names: Names,
+    X: Any,
+    offset: Any,
+    *,
+    needs_offset: bool,
+    encode: Callable[[Any], Any] = lambda X: X,
+) -> Array:
+    """Shape (n,), or (n, K) for three or more classes. `encode` gives the terms `names`.
 
     X may be a stream: an iterator, or a function that returns one, of X's or of a fit's chunks.
     """
@@ -33,14 +42,20 @@ def logits_for(params: Params, names: Names, X: Any, offset: Any, *, needs_offse
     elif is_large_map(X):
         batches = Slices(X, offset=offset)
     else:
-        return _of_rows(params, names, X, offset, needs_offset)
+        require_same_index(X=X, offset=offset)
+        return _of_rows(params, names, encode(X), offset, needs_offset)
     parts = [np.zeros((0, *params.intercept.shape))]
     for number, chunk in enumerate(batches.chunks()):
-        whole = isinstance(chunk, tuple | list) and len(chunk) and np.ndim(chunk[0]) == 2
+        whole = isinstance(chunk, tuple | list) and len(chunk) and _is_table(chunk[0])
         rows, _, _, offset = (*chunk, None, None, None)[:4] if whole else (chunk, None, None, None)
         with batches.blaming(number):
-            parts.append(_of_rows(params, names, rows, offset, needs_offset))
+            require_same_index(X=rows, offset=offset)
+            parts.append(_of_rows(params, names, encode(rows), offset, needs_offset))
     return np.concatenate(parts)
+
+
+def _is_table(X: Any) -> bool:
+    return as_frame(X) is not None or np.ndim(X) == 2
 
 
 def _of_rows(params: Params, names: Names, X: Any, offset: Any, needs_offset: bool) -> Array:
@@ -48,7 +63,6 @@ def _of_rows(params: Params, names: Names, X: Any, offset: Any, needs_offset: bo
         raise ValueError(
             "This model was fitted with offsets: pass offset=, or zeros if there are none."
         )
-    require_same_index(X=X, offset=offset)
     X, names = read_features(X, names)
     if X.shape[1] != params.coef.shape[-1]:
         raise ValueError(f"X has {X.shape[1]} columns, but the model has {params.coef.shape[-1]}.")

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from itertools import chain
 from typing import Any
 
 import jax
@@ -11,22 +12,32 @@ from jaxlogreg.data.compiled import on_accelerator
 from jaxlogreg.inputs import labels
 from jaxlogreg.inputs.checks import as_array, per_row, read_numbers, require_same_index
 from jaxlogreg.inputs.class_order import declared_orders
+from jaxlogreg.inputs.columns import ColumnScan, needs_encoding
 from jaxlogreg.inputs.dataset_info import Form
+from jaxlogreg.inputs.encoder import Encoder
 from jaxlogreg.inputs.features import naming, read_features
-from jaxlogreg.inputs.frames import Names, column_names
+from jaxlogreg.inputs.frames import Names, as_frame
 from jaxlogreg.maths.arrays import Array
 from jaxlogreg.maths.sums import Block
 from jaxlogreg.quoting import listed
+from jaxlogreg.tables.numbers import MissingNumbers
 
 
 class Batches:
-    """A function that returns a fresh iterator of (X, y[, weight[, offset]])."""
+    """A function that returns a fresh iterator of (X, y[, weight[, offset]]).
+
+    With `missing_numbers`, frames are encoded where they need it.
+    """
 
     fixed = False
     classes: Array  # set once the first pass has found them
 
-    def __init__(self, batches: Callable[[], Iterable[Any]]) -> None:
+    def __init__(
+        self, batches: Callable[[], Iterable[Any]], missing_numbers: MissingNumbers | None = None
+    ) -> None:
         self.names: Names = None
+        self.encoder: Encoder | None = None
+        self._missing_numbers = missing_numbers
         self._batches = batches
         self._orders: dict[tuple[Any, ...], Array] = {}
         self._form: Form | None = None
@@ -38,7 +49,11 @@ class Batches:
 
     def read(self, rng: np.random.Generator | None = None) -> Iterator[Block]:
         """One pass, with the user's own labels."""
-        for number, chunk in enumerate(self.chunks(rng)):
+        chunks = enumerate(self.chunks(rng))
+        for number, chunk in chunks:
+            if self._find_encoder(number, chunk, chunks):
+                yield from self.read(rng)
+                return
             with self.blaming(number):
                 block = self._checked(chunk)
             yield block
@@ -76,25 +91,51 @@ class Batches:
     def _note_orders(self, y: Any) -> None:
         self._orders |= {tuple(order.tolist()): order for order in declared_orders(y)}
 
+    def _find_encoder(self, number: int, chunk: Any, rest: Iterator[tuple[int, Any]]) -> bool:
+        """If the first rows need one. That takes the whole pass, as any chunk may add a level."""
+        if self._missing_numbers is None or self._form or self.encoder:
+            return False
+        with self.blaming(number):
+            first = needs_encoding(_parts(chunk)[0], self._missing_numbers)
+            if first is None or not len(first):
+                return False
+            scan = ColumnScan(first, self._missing_numbers)
+        for number, chunk in chain([(number, chunk)], rest):  # noqa: B020
+            with self.blaming(number):
+                if (frame := as_frame(_parts(chunk)[0])) is None:
+                    raise ValueError("X must be a frame, as it is in the first chunk.")
+                scan.add(frame, *chunk[2:3])
+        self.encoder = scan.encoder()
+        self.names = self.encoder.terms
+        return True
+
     def _checked(self, chunk: Any) -> Block:
-        if not (isinstance(chunk, tuple | list) and 2 <= len(chunk) <= 4):
-            size = f" of length {len(chunk)}" if isinstance(chunk, tuple | list) else ""
-            raise ValueError(
-                "a chunk must be a tuple (X, y), (X, y, weight) or (X, y, weight, offset), not a "
-                f"{type(chunk).__name__}{size}."
-            )
-        columns = column_names(chunk[0])
-        if self._form and columns is not None:  # matching by name would drop extra columns
-            self._form.require_width(len(columns), "the first chunk")
-        block, names = read_block(*chunk, wanted=self.names)
+        parts, frame = _parts(chunk), as_frame(chunk[0])
+        if frame is not None and not len(frame):  # its columns may be of any type
+            parts = (np.zeros((0, len(self.names or frame.names))), *parts[1:])
+        elif self.encoder:
+            parts, _ = self.encoder.rows(*parts, drop=self._missing_numbers == "drop")
+        elif self._form and frame is not None:  # matching by name would drop extra columns
+            self._form.require_width(len(frame.names), "the first chunk")
+        block, names = read_block(*parts, wanted=self.names)
         if len(block.y):
             self._note_orders(chunk[1])
             if self._form is None:
-                self._form, self.names = Form.of(block), names
+                self._form, self.names = Form.of(block), self.names or names
             self._form.require_same(Form.of(block), "the first chunk")
         X = block.X
         in_place = isinstance(X, jax.Array) and not on_accelerator(X)
         return block._replace(X=np.asarray(X)) if in_place else block
+
+
+def _parts(chunk: Any) -> tuple[Any, ...]:
+    if not (isinstance(chunk, tuple | list) and 2 <= len(chunk) <= 4):
+        size = f" of length {len(chunk)}" if isinstance(chunk, tuple | list) else ""
+        raise ValueError(
+            "a chunk must be a tuple (X, y), (X, y, weight) or (X, y, weight, offset), not a "
+            f"{type(chunk).__name__}{size}."
+        )
+    return tuple(chunk)
 
 
 def read_block(

@@ -5,8 +5,7 @@ from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
 from typing import Any
 
-from jaxlogreg.inputs.filter_lock import FILTER_LOCK
-from jaxlogreg.inputs.frames import arrow_type, column_names, to_numpy
+from jaxlogreg.inputs.frames import as_frame, to_numpy
 from jaxlogreg.maths.arrays import Array
 from jaxlogreg.quoting import listed
 from jaxlogreg.warnings import warn
@@ -14,16 +13,15 @@ from jaxlogreg.warnings import warn
 
 def declared_orders(y: Any) -> list[Array]:
     """The categories of an ordered categorical, for each of its Arrow chunks; else nothing."""
-    if len(column_names(y) or ()) == 1:
-        with FILTER_LOCK:
-            y = y.column(0) if hasattr(type(y), "column") else getattr(y, "iloc", y)[:, 0]
+    if (frame := as_frame(y)) is not None and len(frame.names) == 1:
+        y = frame.column(0).to_native()
     dtype: Any = getattr(y, "dtype", None)
     if hasattr(dtype, "categories"):
         ordered = getattr(dtype, "ordered", type(dtype).__name__ == "Enum")  # pandas, or Polars
         return [to_numpy(dtype.categories)] if ordered else []
     if hasattr(dtype, "pyarrow_dtype"):
         y = getattr(y, "array", y).__arrow_array__()
-    if getattr(arrow_type(y), "ordered", False):
+    if getattr(getattr(y, "type", None), "ordered", False):
         return [to_numpy(chunk.dictionary) for chunk in getattr(y, "chunks", [y])]
     return []
 

@@ -11,7 +11,7 @@ from scipy.sparse import issparse
 
 from jaxlogreg.data.rows import NotFiniteError
 from jaxlogreg.inputs.checks import with_mask
-from jaxlogreg.inputs.frames import Names, as_matrix, match_columns
+from jaxlogreg.inputs.frames import Names, as_frame
 from jaxlogreg.inputs.tracers import require_concrete
 from jaxlogreg.maths.arrays import Array, convert, csr_view
 from jaxlogreg.maths.tensors import from_tensor
@@ -25,8 +25,11 @@ def read_features(X: Any, wanted: Names = None) -> tuple[Array, Names]:
             f"X is a {type(X).__name__}. Give an array, a SciPy sparse matrix, or a frame that has "
             "been collected."
         )
-    X, names = match_columns(from_tensor(X), wanted)
-    X = with_mask(X) if names is None else as_matrix(X, names)
+    if (frame := as_frame(X := from_tensor(X))) is None:
+        X, names = with_mask(X), None
+    else:
+        frame = frame.matched(wanted)
+        X, names = frame.matrix(), frame.names
     if issparse(X):
         X = _from_sparse(X) if all(X.shape) else X.toarray()
     elif np.ma.isMaskedArray(X) and np.ma.is_masked(X):
@@ -50,8 +53,17 @@ def naming(names: Names) -> Iterator[None]:
     try:
         yield
     except NotFiniteError as error:
-        column = error.column if names is None else names[error.column]
-        raise NotFiniteError(error.row, column, error.value) from None
+        if names is None:
+            raise
+        raise not_finite(error.row, names[error.column], error.value) from None
+
+
+def not_finite(row: int, name: Any, value: float) -> NotFiniteError:
+    """For a frame, which has a remedy that an array lacks."""
+    error = NotFiniteError(row, name, value)
+    if np.isnan(value):
+        error.args = (f'{error} Or give fit missing_numbers="drop" or "indicator".',)
+    return error
 
 
 def _from_sparse(X: Any) -> Array:
@@ -79,6 +91,6 @@ def _numeric(X: Array, names: Names) -> Array:
                 name = names[column] if names else column
                 raise ValueError(
                     f"X holds {value!r} in row {row}, column {name!r}, "
-                    "which is not a number. Encode text first, for example with pandas.get_dummies."
+                    "which is not a number." + (names is None) * " Give categories in a frame."
                 ) from None
         raise

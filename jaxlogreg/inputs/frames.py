@@ -1,113 +1,201 @@
-"""pandas, Polars and Arrow tables as matrices, and their columns by name."""
+"""pandas, Polars and Arrow tables, through narwhals: their columns as numbers or as text."""
 
 from collections import Counter
-from contextlib import nullcontext
+from collections.abc import Sequence
+from contextlib import nullcontext, suppress
+from functools import cached_property
 from numbers import Real
-from typing import Any
+from typing import Any, Literal
 
+import jax
 import numpy as np
-from scipy.sparse import csc_array
+from scipy.sparse import csc_array, issparse
 
 from jaxlogreg.inputs.filter_lock import FILTER_LOCK
 from jaxlogreg.maths.arrays import Array
 from jaxlogreg.quoting import listed
+from jaxlogreg.tables.levels import text_of
+from jaxlogreg.tables.source import Texts
 
 Names = tuple[Any, ...] | None
+# "levels" is a categorical that puts its levels in order, and "category" one that does not.
+Kind = Literal["number", "text", "category", "levels", "date", "other"]
 
 
-def column_names(X: Any) -> Names:
-    """None for anything but a table."""
-    if _is_arrow(X):
-        return tuple(X.column_names)
-    return tuple(X.columns) if hasattr(type(X), "columns") and hasattr(type(X), "dtypes") else None
+class Frame:
+    """A table in memory. Columns go by position, as pandas allows any object for a name."""
+
+    def __init__(self, table: Any) -> None:
+        self._table, self.native = table, table.to_native()
+        self._is_pandas = table.implementation.is_pandas_like()
+        self.names: tuple[Any, ...] = tuple(table.columns)
+        self._texts: dict[int, Texts] = {}
+
+    def __len__(self) -> int:
+        return len(self._table)
+
+    @cached_property
+    def kinds(self) -> list[Kind]:
+        with FILTER_LOCK:
+            dtypes = enumerate(self._table.schema.dtypes())
+            return ["number" if dtype.is_numeric() else self._kind(j, dtype) for j, dtype in dtypes]
+
+    def column(self, j: int) -> Any:
+        """As a narwhals Series."""
+        with FILTER_LOCK:
+            return self._table[:, j]
+
+    def select(self, places: Sequence[int]) -> "Frame":
+        if list(places) == list(range(len(self.names))):
+            return self
+        with FILTER_LOCK:
+            return Frame(self._table[:, list(places)])
+
+    def matched(self, wanted: Names) -> "Frame":
+        """The columns `wanted`, in that order."""
+        if wanted is None or self.names == wanted:
+            return self
+        return self.select(places_of(wanted, self.names))
+
+    def matrix(self) -> Array:
+        """An array, or a SciPy matrix if at least half of the columns are sparse."""
+        with FILTER_LOCK:
+            if self._is_pandas and (X := _from_pandas(self.native)) is not None:
+                return X
+            for j, kind in enumerate(self.kinds):
+                if kind != "number":
+                    raise ValueError(
+                        f"Column {self.names[j]!r} of X holds {self.column(j).dtype!s:.40} values, "
+                        f"such as {listed(self.column(j)[:1].to_list())}, but must hold numbers."
+                    )
+            if self._is_pandas:
+                return self.native.to_numpy(np.float64, na_value=np.nan)
+            if self._table.implementation.is_pyarrow():
+                return np.array([to_numpy(column) for column in self.native.columns]).T
+            return self._table.to_numpy()
+
+    def texts(self, j: int) -> Texts:
+        """The first spelling, "", is that of a missing value. A categorical's keep their order."""
+        if j not in self._texts:
+            values, codes = self.factorized(j)
+            self._texts[j] = Texts(["", *map(text_of, values)], np.add(codes, 1, dtype=np.intp))
+        return self._texts[j]
+
+    def factorized(self, j: int) -> tuple[list[Any], Array]:
+        """The distinct values, and each row's index among them: -1 where it is missing."""
+        with FILTER_LOCK:
+            if self._is_pandas:
+                column = self.native.iloc[:, j]
+                if self.kinds[j] == "levels":
+                    return column.cat.categories.tolist(), column.array.codes
+                codes, values = column.factorize()
+                return values.tolist(), codes
+            import pyarrow as pa
+
+            arrow = pa.chunked_array(self.column(j).to_native())
+            if pa.types.is_null(arrow.type):
+                return [], np.full(len(self), -1)
+            coded = arrow.dictionary_encode().unify_dictionaries().combine_chunks()
+            codes = coded.indices.cast(pa.int32()).fill_null(-1).to_numpy()
+            return coded.dictionary.to_pylist(), codes
+
+    def _kind(self, j: int, dtype: Any) -> Kind:
+        import narwhals as nw
+
+        if dtype == nw.Categorical and self._table.implementation.is_pyarrow():
+            from jaxlogreg.tables.binary import is_categorical
+
+            return "levels" if is_categorical(self.native.schema, j) else "number"
+        if dtype == nw.Categorical:  # the order of Polars' is that in which a process met them
+            return "category" if self._table.implementation.is_polars() else "levels"
+        if dtype == nw.Enum:
+            return "levels"
+        if dtype.is_temporal():
+            return "date"
+        if dtype.is_nested() or dtype == nw.Binary:
+            return "other"
+        if dtype == nw.Boolean or not self._is_pandas:
+            return "text" if dtype == nw.String else "number"
+        column = self.native.iloc[:, j]
+        if column.dtype.kind in "biuf":  # sparse, which narwhals does not know
+            return "number"
+        if column.dtype == object:
+            with suppress(TypeError, ValueError):
+                column.to_numpy(np.float64, na_value=np.nan)
+                return "number"
+        return "other" if column.dtype.kind == "c" else "text"
+
+
+def as_frame(X: Any) -> Frame | None:
+    """None for anything but a table in memory."""
+    if isinstance(X, Frame):
+        return X
+    if isinstance(X, np.ndarray | jax.Array | list | tuple | None) or issparse(X):
+        return None  # without the time that narwhals takes to load
+    import narwhals as nw
+
+    if (pa := nw.dependencies.get_pyarrow()) and isinstance(X, pa.RecordBatch):
+        X = pa.Table.from_batches([X])
+    if not nw.dependencies.is_into_dataframe(X):
+        return None
+    try:
+        with FILTER_LOCK:
+            return Frame(nw.from_native(X, eager_only=True))
+    except nw.exceptions.DuplicateError:
+        counts = Counter(X.column_names if nw.dependencies.is_pyarrow_table(X) else X.columns)
+        repeated = [name for name, count in counts.items() if count > 1]
+        raise ValueError(f"X has several columns named {listed(repeated)}; rename them.") from None
+
+
+def places_of(wanted: Sequence[Any], names: Sequence[Any]) -> list[int]:
+    place = {name: j for j, name in enumerate(names)}
+    if missing := [name for name in wanted if name not in place]:
+        raise ValueError(f"X lacks columns that the model was fitted on: {listed(missing)}.")
+    return [place[name] for name in wanted]
 
 
 def match_columns(X: Any, wanted: Names) -> tuple[Any, Names]:
     """A table with the columns `wanted` in that order, and its names; anything else as it is."""
-    if (names := column_names(X)) is None:
+    if (frame := as_frame(X)) is None:
         return X, None
-    if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        raise ValueError(f"X has several columns named {listed(repeated)}; rename them.")
-    if wanted is None or names == wanted:
-        return X, names
-    place = {name: j for j, name in enumerate(names)}
-    if missing := [name for name in wanted if name not in place]:
-        raise ValueError(f"X lacks columns that the model was fitted on: {listed(missing)}.")
-    places = [place[name] for name in wanted]  # pandas would take the names True, False for a mask
-    if _is_arrow(X):
-        return X.select(places), wanted
-    with FILTER_LOCK:
-        return getattr(X, "iloc", X)[:, places], wanted
-
-
-def as_matrix(table: Any, names: tuple[Any, ...]) -> Array:
-    """An array, or a SciPy matrix if at least half of the columns are sparse."""
-    if _is_arrow(table):
-        return to_numpy(table)
-    with FILTER_LOCK:
-        dtypes = list(table.dtypes)
-        kinds = set(dtypes)
-        if others := {kind for kind in kinds if not _holds_numbers(kind)}:
-            name, kind = next(pair for pair in zip(names, dtypes, strict=True) if pair[1] in others)
-            raise ValueError(
-                f"Column {name!r} of X holds {kind}, not numbers. Encode it first, for example "
-                "with pandas.get_dummies."
-            )
-        return _from_pandas(table, dtypes, kinds) if hasattr(table, "iloc") else table.to_numpy()
+    frame = frame.matched(wanted)
+    return frame.native, frame.names
 
 
 def to_numpy(values: Any, dtype: Any = None) -> Array:
     """`numpy.asarray`, made safe for the columns of pandas and Arrow."""
+    if type(values).__module__.startswith("pyarrow"):
+        if (frame := as_frame(values)) is not None:
+            return np.array([to_numpy(column, dtype) for column in frame.native.columns]).T
+        if hasattr(values.type, "index_type"):  # NumPy would read a dictionary's null as a value
+            values = values.cast(values.type.value_type)
     with FILTER_LOCK if type(values).__module__.startswith("pandas") else nullcontext():
-        return np.asarray(_decoded(values), dtype)
+        return np.asarray(values, dtype)
 
 
-def _decoded(values: Any) -> Any:
-    """Arrow data without dictionaries, in which NumPy would read a null as some other value."""
-    if _is_arrow(values):
-        for j, kind in enumerate(values.schema.types):
-            if hasattr(kind, "index_type"):
-                values = values.set_column(j, values.field(j).name, _decoded(values.column(j)))
-    elif hasattr(arrow_type(values), "index_type"):
-        return values.cast(values.type.value_type)
-    return values
+def is_sparse_frame(X: Any) -> bool:
+    """Whether `Frame.matrix` keeps it sparse."""
+    if not (hasattr(type(X), "sparse") and X.ndim == 2):
+        return False
+    with FILTER_LOCK:
+        return _are_mostly_sparse(list(X.dtypes))
 
 
-def arrow_type(values: Any) -> Any:
-    """None for anything but an Arrow column."""
-    return values.type if hasattr(type(values), "type") else None
-
-
-def _is_arrow(X: Any) -> bool:
-    return hasattr(type(X), "column_names") and hasattr(type(X), "schema")
-
-
-def _holds_numbers(dtype: Any) -> bool:
-    """Python objects may be numbers; they are checked one by one."""
-    if hasattr(dtype, "is_numeric"):  # Polars
-        return dtype.is_numeric() or str(dtype) == "Boolean"
-    return dtype.kind in "biuf" or str(dtype) == "object" or str(dtype).startswith("decimal")
-
-
-def _from_pandas(frame: Any, dtypes: list[Any], kinds: set[Any]) -> Array:
+def _from_pandas(frame: Any) -> Array:
+    """In the narrowest dtype, and with no copy if there is just one. None unless all is numbers."""
+    kinds = set(dtypes := list(frame.dtypes))
+    if not all(kind.kind in "biuf" or kind == np.dtype(object) for kind in kinds):
+        return None
     stored = [getattr(kind, "subtype", kind) for kind in kinds]
     plain = all(isinstance(kind, np.dtype) for kind in stored)
     dtype = np.result_type(np.float32, *stored) if plain else np.dtype(np.float64)
-    if np.dtype(object) in stored:
+    if np.dtype(object) in stored:  # they may be numbers, and are checked one by one
         return frame.to_numpy(object, na_value=np.nan)
     if _are_mostly_sparse(dtypes):
         return _sparse_matrix(frame, dtype)
     if len(kinds) == 1 and isinstance(dtypes[0], np.dtype):
         return frame.to_numpy()
     return frame.to_numpy(dtype, na_value=np.nan)
-
-
-def is_sparse_frame(X: Any) -> bool:
-    """Whether `as_matrix` keeps it sparse."""
-    if not (hasattr(type(X), "sparse") and X.ndim == 2):
-        return False
-    with FILTER_LOCK:
-        return _are_mostly_sparse(list(X.dtypes))
 
 
 def _are_mostly_sparse(dtypes: list[Any]) -> bool:

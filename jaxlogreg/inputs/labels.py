@@ -11,6 +11,7 @@ import numpy as np
 from jaxlogreg.inputs.tracers import require_concrete
 from jaxlogreg.maths.arrays import Array
 from jaxlogreg.quoting import listed
+from jaxlogreg.tables.target import Counts
 
 MAX_CLASSES = 50_000
 
@@ -50,6 +51,17 @@ def check_classes(classes: Array) -> None:
     if len(classes) > MAX_CLASSES:
         raise ValueError(
             f"y has {len(classes)} classes, and the limit is {MAX_CLASSES}. Is it an identifier?"
+        )
+
+
+def refuse_counts(y: Array, weight: Array, classes: Array) -> None:
+    """Successes out of trials are easily given as R takes them, with the trials as weights."""
+    (counts := Counts()).add(y[weight > 0], weight[weight > 0])
+    if counts.fit(classes):
+        raise ValueError(
+            f"y, with values such as {listed(classes[-3:])}, looks like counts of successes out of "
+            "sample_weight. Give the totals as trials= instead. If they are classes, turn them "
+            "into text."
         )
 
 

@@ -1,5 +1,6 @@
 """The user's data, checked once and made ready for any solver."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from jaxlogreg.data.compiled import compute
@@ -9,12 +10,17 @@ from jaxlogreg.data.rows import Rows
 from jaxlogreg.inputs import labels
 from jaxlogreg.inputs.checks import per_row, read_numbers, read_weights, require_same_index
 from jaxlogreg.inputs.class_order import arranged, declared_orders
+from jaxlogreg.inputs.columns import ColumnScan, needs_encoding
 from jaxlogreg.inputs.features import read_features
 from jaxlogreg.inputs.frames import Names
 from jaxlogreg.inputs.idle_card import mention_idle_card
 from jaxlogreg.inputs.on_device import read_targets
 from jaxlogreg.maths.arrays import Array
 from jaxlogreg.maths.sums import Block
+from jaxlogreg.tables.encoding import Encoding
+from jaxlogreg.tables.levels import Category
+from jaxlogreg.tables.numbers import MissingNumbers
+from jaxlogreg.tables.target import Target
 
 
 class Problem(NamedTuple):
@@ -25,6 +31,14 @@ class Problem(NamedTuple):
     has_weights: bool
     weight_unit: float = 1.0  # the rows hold each weight, times its class weight, divided by this
     class_weights: Array = None
+    encoding: Encoding | None = None  # how a frame's columns gave the terms, which are `names`
+    kept: Array = None  # which of the user's rows these are, if some were dropped
+
+    def saved_encoding(self) -> dict[str, Any] | None:
+        """As a `Model` holds it."""
+        if self.encoding is None:
+            return None
+        return self.encoding.with_classes(self.classes.tolist()).to_json()
 
 
 def read_problem(
@@ -37,13 +51,23 @@ def read_problem(
     compiled: bool,
     devices: Any,
     order: Array = None,
+    missing_numbers: MissingNumbers = "error",
 ) -> Problem:
     """Check everything but X's entries, which the first pass checks for free."""
     require_same_index(X=X, y=y, sample_weight=sample_weight, offset=offset)
-    X, names = read_features(X)
+    orders = declared_orders(y) if order is None else [order]
+    encoding = kept = None
+    if (frame := needs_encoding(X, missing_numbers)) is None:
+        X, names = read_features(X)
+    else:
+        (scan := ColumnScan(frame, missing_numbers)).add(frame, sample_weight)
+        encoder, drop = scan.encoder(), missing_numbers == "drop"
+        encoding, names = _naming_target(encoder.encoding, y), encoder.terms
+        (X, y, sample_weight, offset), kept = encoder.rows(
+            frame, y, sample_weight, offset, drop=drop
+        )
     if not X.shape[0]:
         raise ValueError("X has no rows.")
-    orders = declared_orders(y) if order is None else [order]
     targets = read_targets(X, y, sample_weight, offset)
     if targets is None or arranged(targets[1], orders) is not targets[1]:
         targets = _read_on_host(X, y, sample_weight, offset, orders)
@@ -60,7 +84,15 @@ def read_problem(
     if not rows.accelerated and devices is None:
         mention_idle_card(X)
     has_offset, has_weights = offset is not None, sample_weight is not None
-    return Problem(rows, classes, names, has_offset, has_weights, unit, by_class)
+    return Problem(rows, classes, names, has_offset, has_weights, unit, by_class, encoding, kept)
+
+
+def _naming_target(encoding: Encoding, y: Any) -> Encoding:
+    """So that the command line finds the labels in a file."""
+    name = getattr(y, "name", None)
+    if not isinstance(name, str) or encoding.width:
+        return encoding
+    return replace(encoding, target=Target(Category(name, ()), ()))
 
 
 def _read_on_host(

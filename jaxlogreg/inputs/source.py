@@ -10,6 +10,7 @@ from jaxlogreg.inputs.mapped import Slices, is_large_map
 from jaxlogreg.inputs.problem import Problem, read_problem
 from jaxlogreg.inputs.streaming import read_stream
 from jaxlogreg.maths.arrays import Array
+from jaxlogreg.tables.numbers import MissingNumbers
 
 
 def read_source(
@@ -23,6 +24,7 @@ def read_source(
     devices: Any = None,
     distributed: bool = False,
     order: Array = None,
+    missing_numbers: MissingNumbers = "error",
 ) -> Problem:
     """X is an array or a frame, a memory map, or a function that returns an iterator of chunks.
 
@@ -31,7 +33,9 @@ def read_source(
     """
     if isinstance(X, Problem):  # read already, for several fits
         return X
-    batches = _as_stream(X, y, sample_weight, offset)
+    if distributed and missing_numbers != "error":
+        raise ValueError("missing_numbers cannot be used with distributed=True.")
+    batches = _as_stream(X, y, sample_weight, offset, None if distributed else missing_numbers)
     if distributed:
         data = batches or (X, y, sample_weight, offset)
         problem = read_joint(data, class_weight, compiled=compiled, devices=devices)
@@ -47,13 +51,16 @@ def read_source(
             compiled=compiled,
             devices=devices,
             order=order,
+            missing_numbers=missing_numbers,
         )
     if order is None:
         mention_order(problem.classes)
     return problem
 
 
-def _as_stream(X: Any, y: Any, sample_weight: Any, offset: Any) -> Batches | None:
+def _as_stream(
+    X: Any, y: Any, sample_weight: Any, offset: Any, missing_numbers: MissingNumbers | None
+) -> Batches | None:
     """The data as a stream, if it is to be read as one."""
     if isinstance(X, Iterator):
         raise ValueError(
@@ -67,10 +74,11 @@ def _as_stream(X: Any, y: Any, sample_weight: Any, offset: Any) -> Batches | Non
                 raise ValueError(
                     f"With batches, {name} goes into each chunk: (X, y[, weight[, offset]])."
                 )
-        return Batches(X)
+        return Batches(X, missing_numbers)
     if y is None:
         raise ValueError(
             "y is missing. Give X and y, or a function that returns a fresh iterator of chunks, "
             "such as lambda: iter(chunks)."
         )
-    return Slices(X, y, sample_weight, offset) if is_large_map(X) else None
+    as_slices = is_large_map(X) and missing_numbers in (None, "error")
+    return Slices(X, y, sample_weight, offset) if as_slices else None

@@ -51,7 +51,11 @@ def read_stream(batches: Batches, class_weight: Any, devices: Any, order: Array 
     info.check()
     info = info.arranged(batches.orders if order is None else [order])
     rows = surveyed.rows(info.classes, info.factors(class_weight))
-    return info.problem(rows, batches.names, class_weight)
+    problem = info.problem(rows, batches.names, class_weight)
+    if batches.encoder is None:
+        return problem
+    rows.meter.passes += 1  # the one that found the levels
+    return problem._replace(encoding=batches.encoder.encoding)
 
 
 def survey_stream(batches: Batches, devices: Any, *, reuses_buffers: bool = False) -> Surveyed:

@@ -83,6 +83,13 @@ def _sliced(batches: Iterable[pa.RecordBatch], rows: int) -> Iterator[pa.RecordB
         yield from (batch.slice(start, rows) for start in range(0, batch.num_rows, rows))
 
 
+def is_categorical(schema: pa.Schema, j: int) -> bool:
+    """Of a dictionary column in memory, which may be no more than a compact store of numbers."""
+    kind = schema.types[j]
+    is_number = pa.types.is_primitive(kind.value_type) or pa.types.is_decimal(kind.value_type)
+    return not is_number or kind.ordered or schema.names[j] in _pandas_columns(schema)[1]
+
+
 def _pandas_columns(schema: pa.Schema) -> tuple[set[str], set[str]]:
     """The columns that were a frame's index, and those that were categorical."""
     try:

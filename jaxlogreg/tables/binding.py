@@ -6,10 +6,8 @@ from typing import Any, NamedTuple
 
 from jaxlogreg.quoting import counted
 from jaxlogreg.tables.encoding import Encoding, name_of
-from jaxlogreg.tables.levels import Category
 from jaxlogreg.tables.names import Names
 from jaxlogreg.tables.source import Table, quoted_path
-from jaxlogreg.tables.target import Target
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,7 +15,7 @@ class Choices:
     """What the user asked for, and what the model needs. Columns are as they were typed."""
 
     labelled: bool = False  # whether the target is read
-    guessed: bool = False  # whether the encoding is that of `plain_encoding`
+    guessed: bool = False  # whether the model, being from Python, does not know its file's layout
     target: str | None = None
     weight: str | None = None
     offset: str | None = None
@@ -42,15 +40,13 @@ def plain_encoding(
     names: Sequence[Any] | None, terms: int, classes: Sequence[Any], first_index: int | None
 ) -> Encoding:
     """For a model fitted in Python, whose columns are numbers. `first_index` is a LIBSVM file's."""
-    numeric = all(type(label) in (int, float) for label in classes)
-    texts = label_texts(classes)
-    target = Target(Category("", tuple(texts), numeric, is_target=True), tuple(range(len(classes))))
     if first_index is not None:
-        return Encoding(indices=((first_index, first_index + terms - 1),), target=target)
-    if names is None or list(names) == list(range(terms)):
-        columns = tuple(f"column{j + 1}" for j in range(terms))
-        return Encoding(columns=columns, target=target, width=terms)
-    return Encoding(columns=tuple(map(str, names)), target=target)
+        encoding = Encoding(indices=((first_index, first_index + terms - 1),))
+    elif names is None or list(names) == list(range(terms)):
+        encoding = Encoding(columns=tuple(f"column{j + 1}" for j in range(terms)), width=terms)
+    else:
+        encoding = Encoding(columns=tuple(map(str, names)))
+    return encoding.with_classes(classes)
 
 
 def bind(table: Table, encoding: Encoding, choices: Choices) -> Binding:
@@ -85,13 +81,11 @@ def bind(table: Table, encoding: Encoding, choices: Choices) -> Binding:
 
 def _by_position(table: Table, encoding: Encoding) -> Names:
     """The file is laid out as the fit's was, with or without the target."""
-    names = [f"column{j + 1}" for j in range(encoding.width or 0)]
-    if len(table.names) == len(names) - 1:
-        names.remove(encoding.target.labels.name)
-    if len(table.names) != len(names):
+    if (names := encoding.names_by_position(len(table.names))) is None:
+        width = encoding.width or 0
         raise ValueError(
             f"{quoted_path(table.path)} has {counted(len(table.names), 'column')}. The model's "
-            f"go by position, so it needs {len(names)}, or {len(names) - 1} without the target."
+            f"go by position, so it needs {width}, or {width - 1} without the target."
         )
     return Names(table, names)
 

@@ -1,7 +1,7 @@
 """What the files came to: encoded rows for a fit, and an account of what was left out."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -9,9 +9,10 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from scipy.sparse import issparse, vstack
 
-from jaxlogreg.quoting import listed
+from jaxlogreg.quoting import counted, listed, quoted
 from jaxlogreg.tables.encoding import Encoding
 from jaxlogreg.tables.levels import MAX_LEVELS
+from jaxlogreg.tables.numbers import MissingNumbers
 from jaxlogreg.tables.spool import Piece, Spool
 
 MAX_COEFFICIENTS = 200_000_000
@@ -31,6 +32,7 @@ class Request:
     offset: str | None = None
     positive: str | None = None
     any_label: bool = False
+    missing_numbers: MissingNumbers = "drop"
     memory: float = MEMORY  # bytes of rows; more are streamed from a temporary file
 
 
@@ -49,6 +51,12 @@ class Unseen:
             self.counts[self._shown.setdefault(key, spelling)] += rows
         else:
             self.is_cut = True
+
+    def remark(self, column: str) -> str:
+        return (
+            f"Unseen levels of {quoted(column)} add nothing to the logit, in "
+            f"{counted(self.rows, 'row')}: {tally(self.counts, 4)}{', at least' * self.is_cut}."
+        )
 
 
 @dataclass
@@ -78,6 +86,12 @@ class Account:
             worst = [name for name, _ in self.missing.most_common()]
             cause = f"lacks a value in one of {listed(worst)}" if worst else "has a weight of 0"
             raise ValueError(f"No row of {files} can be used: each {cause}.")
+
+
+def tally(counts: Mapping[str, int], most: int = 8) -> str:
+    names = sorted(counts, key=lambda name: -counts[name])
+    shown = ", ".join(f"{quoted(name)} ({counts[name]:,})" for name in names[:most])
+    return shown + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
 
 class Batch(NamedTuple):

@@ -1,17 +1,19 @@
-"""How a file's columns become a model's terms. It is saved with the model, as JSON.
+"""How a table's columns become a model's terms. It is saved with the model, as JSON.
 
-Every later release must read what this one writes: see docs/command-line.md. So a key is never
+Every later release must read what this one writes: see docs/saved-models.md. So a key is never
 renamed and never changes its meaning, a new one needs a default, and `VERSION` rises when an older
 reader that ignored the addition would predict wrongly.
 """
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
 
-from jaxlogreg.tables.levels import Category
+from jaxlogreg.quoting import listed
+from jaxlogreg.tables.levels import Category, text_of
 from jaxlogreg.tables.spelling import Spelling
 from jaxlogreg.tables.target import Target
 
@@ -23,12 +25,13 @@ Column = str | Category  # a column of numbers is just its name
 class Encoding:
     columns: tuple[Column, ...] = ()
     indices: tuple[tuple[int, int], ...] | None = None  # for LIBSVM: first and last of each run
-    target: Target
+    target: Target = field(default=Target(Category("", ()), ()))
     weight: str | None = None
     offset: str | None = None
     width: int | None = None  # of the file, if its columns went by position
     spelling: Spelling = field(default_factory=Spelling)
     units: Mapping[str, str] = field(default_factory=dict)  # of money and percentages, by column
+    fills: Mapping[str, float] = field(default_factory=dict)  # for missing numbers, by column
 
     @property
     def categories(self) -> list[Category]:
@@ -38,9 +41,34 @@ class Encoding:
     def numbers(self) -> list[str]:
         return [column for column in self.columns if isinstance(column, str)]
 
+    def with_indicators(self) -> list[Column]:
+        """The columns, with each filled one followed by the category that says where it was."""
+        columns: list[Column] = []
+        for column in self.columns:
+            columns.append(column)
+            if isinstance(column, str) and column in self.fills:
+                columns.append(Category(column, ("(present)", None)))
+        return columns
+
     def sizes(self) -> np.ndarray:
-        """How many terms each column gives. A category's first level has none."""
-        return np.array([1 if isinstance(c, str) else len(c.levels) - 1 for c in self.columns], int)
+        """How many terms each of `with_indicators` gives. A category's first level has none."""
+        columns = self.with_indicators()
+        return np.array([1 if isinstance(c, str) else len(c.levels) - 1 for c in columns], int)
+
+    def names_by_position(self, count: int) -> list[str] | None:
+        """For a table laid out as the fit's file without a header, with or without the target."""
+        names = [f"column{j + 1}" for j in range(self.width or 0)]
+        if count < len(names):
+            names = [name for name in names if name != self.target.labels.name]
+        return names if count == len(names) else None
+
+    def with_classes(self, classes: Sequence[Any]) -> Self:
+        """With the labels of a fit in Python as its target."""
+        texts = tuple(map(text_of, classes))
+        numeric = all(type(label) in (int, float) for label in classes)
+        labels = Category(self.target.labels.name, texts, numeric, is_target=True)
+        target = Target(labels, tuple(range(len(texts))))
+        return replace(self, target=target, spelling=self.spelling.keeping(texts))
 
     def libsvm_indices(self) -> np.ndarray:
         return np.concatenate([np.arange(first, last + 1) for first, last in self.indices or ()])
@@ -50,17 +78,17 @@ class Encoding:
         if self.indices is not None:
             return list(map(str, self.libsvm_indices().tolist()))
         terms = []
-        for column in self.columns:
-            if isinstance(column, str):
-                terms.append(column)
-            else:
-                terms += [f"{column.name}={level or '(missing)'}" for level in column.levels[1:]]
+        for column in self.with_indicators():
+            terms += [column] if isinstance(column, str) else column.terms()[1:]
+        if len(set(terms)) < len(terms):
+            repeated = [term for term, count in Counter(terms).items() if count > 1]
+            raise ValueError(f"Two columns give a term named {listed(repeated)}. Rename one.")
         return terms
 
     def to_json(self) -> dict[str, Any]:
         return {
             "version": VERSION,
-            "columns": [_column_to_json(column) for column in self.columns],
+            "columns": [_column_to_json(column) for column in self.with_indicators()],
             "indices": self.indices and [list(run) for run in self.indices],
             "target": _column_to_json(self.target.labels) | {"classes": [*self.target.class_of]},
             "weight": self.weight,
@@ -69,6 +97,7 @@ class Encoding:
             "missing": list(self.spelling.missing),
             "keep_case": self.spelling.keep_case,
             "units": dict(self.units),
+            "fills": dict(self.fills),
         }
 
     @classmethod
@@ -84,8 +113,10 @@ class Encoding:
             labels, runs = _column_from_json(saved["target"]), saved["indices"]
             if not isinstance(labels, Category):
                 raise ValueError("the target has no labels")
+            fills = {name: float(value) for name, value in dict(saved.get("fills", {})).items()}
+            columns = map(_column_from_json, saved["columns"])
             encoding = cls(
-                columns=tuple(map(_column_from_json, saved["columns"])),
+                columns=tuple(c for c in columns if isinstance(c, str) or c.name not in fills),
                 indices=runs and tuple((int(first), int(last)) for first, last in runs),
                 target=Target(replace(labels, is_target=True), tuple(saved["target"]["classes"])),
                 weight=saved["weight"],
@@ -93,6 +124,7 @@ class Encoding:
                 width=saved["width"],
                 spelling=Spelling(tuple(saved["missing"]), saved["keep_case"]),
                 units=dict(saved.get("units", {})),
+                fills=fills,
             )
             size = sum(last - first + 1 for first, last in runs or ()) + encoding.sizes().sum()
             if size != terms or set(encoding.target.class_of) != set(range(classes)):

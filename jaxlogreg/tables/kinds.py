@@ -12,7 +12,7 @@ Kind = Literal["number", "date", "category"]
 
 _JUDGED = 5_000  # distinct values
 _DISTINCT = 0.7  # the share of distinct values from which text identifies rows
-_MANY = 12  # more amounts than this in one unit are a measurement, not a scale of grades
+MANY = 12  # more amounts than this in one unit are a measurement, not a scale of grades
 
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DAY = (
@@ -42,10 +42,10 @@ def kind_of(counts: Mapping[str, int]) -> Kind:
     units = Counter((amount[1], amount[2].rstrip("s)")) for amount in amounts)
     for (prefix, suffix), count in units.most_common(1):
         is_money = prefix in set("$€£¥") or suffix in set("$€£¥%")
-        if 2 * count > len(words) and (count > _MANY or is_money or not prefix + suffix):
+        if 2 * count > len(words) and (count > MANY or is_money or not prefix + suffix):
             return "number"
     whole = all(text.strip().isdigit() for text in counts.keys() - words.keys())
-    if len(words) > _MANY and whole and identifies_rows(len(counts), total):
+    if len(words) > MANY and whole and identifies_rows(len(counts), total):
         return "category"  # codes, such as ticket numbers, of which some have no letter
     return "number" if numbers >= 0.5 or len(counts) > 2 * len(words) else "category"
 

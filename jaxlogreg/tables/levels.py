@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
-from typing import NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -32,6 +33,38 @@ class Category:
 
     def index(self, spelling: Spelling) -> dict[str | None, int]:
         return {self.key(level, spelling): k for k, level in enumerate(self.levels)}
+
+    def find(self, texts: Sequence[str], spelling: Spelling, mark: str = ".") -> np.ndarray:
+        """Each text's level, or -1. Keys are slow to make, so the saved spellings go first."""
+        known = self._saved if mark == "." else {}
+        level = np.array([known.get(text, -1) for text in texts], np.int32)
+        for k in np.flatnonzero(level < 0).tolist():
+            if (key := self.key(texts[k], spelling, mark)) is None:
+                level[k] = self._saved.get("", -1)
+            else:
+                if spelling not in self._indices:
+                    self._indices[spelling] = self.index(spelling)
+                level[k] = self._indices[spelling].get(key, -1)
+        return level
+
+    def terms(self) -> list[str]:
+        """A name for each level, the base included."""
+        return [f"{self.name}={level or '(missing)'}" for level in self.levels]
+
+    @cached_property
+    def _saved(self) -> dict[str, int]:
+        return {level or "": k for k, level in enumerate(self.levels)}
+
+    @cached_property
+    def _indices(self) -> dict[Spelling, dict[str | None, int]]:
+        return {}
+
+
+def text_of(value: Any) -> str:
+    """A value from Python as a file would spell it."""
+    if isinstance(value, float) and not value % 1 > 0:
+        return "" if value != value else f"{value:.0f}"
+    return value.decode() if isinstance(value, bytes) else "" if value is None else str(value)
 
 
 class Levels(NamedTuple):
@@ -71,6 +104,10 @@ class Vocabulary:
     @property
     def is_numeric(self) -> bool:
         return self._codes is not None and any(self._codes)
+
+    def values(self) -> np.ndarray:
+        """Each spelling as a number; NaN for all, if any is a word."""
+        return np.array([text or "nan" for text in self._codes or [""] * len(self._numbers)], float)
 
     def is_missing(self, numbers: np.ndarray) -> np.ndarray:
         return self._is_missing[numbers]

@@ -126,6 +126,8 @@ def read_dataset(
     for option in ("features", "ignore", "categorical", "base", "weight", "offset"):
         if getattr(request, option):
             raise ValueError(f"--{option} is for tables; a LIBSVM file has no such columns.")
+    if request.missing_numbers != "drop":
+        raise ValueError("--missing-numbers is for tables, and not for LIBSVM files.")
     account, labels = Account(), Vocabulary("label", dialect.spelling, is_target=True)
     seen, size = np.empty(0, np.int64), 0
     for table in [LibsvmTable(path, dialect) for path in paths]:

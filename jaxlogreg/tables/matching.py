@@ -13,11 +13,10 @@ from jaxlogreg.tables.dataset import Account, Unseen
 from jaxlogreg.tables.design import Design
 from jaxlogreg.tables.encoding import Encoding, name_of
 from jaxlogreg.tables.files import labels_file, open_tables
-from jaxlogreg.tables.levels import Category
 from jaxlogreg.tables.libsvm import LibsvmTable, complete_rows, select
 from jaxlogreg.tables.numbers import NumberReader
 from jaxlogreg.tables.source import Chunk, Dialect, Texts, quoted_path
-from jaxlogreg.tables.spelling import is_none, tidy
+from jaxlogreg.tables.spelling import is_none
 
 
 class Matched(NamedTuple):
@@ -38,10 +37,7 @@ class Matcher:
     ) -> None:
         self.account, self._encoding, self._choices = Account(), encoding, choices
         self._spelling = dialect.spelling
-        self._indices = [
-            (category, category.index(self._spelling))
-            for category in (encoding.target.labels, *encoding.categories)
-        ]
+        self._labels = encoding.target.labels.index(self._spelling)
         self._sparse: list[LibsvmTable] = []
         self._bindings: list[Binding] = []
         if encoding.indices is not None:
@@ -66,22 +62,21 @@ class Matcher:
             yield matched
 
     def _tables(self) -> Iterator[Matched]:
-        design, account, numeric = Design(self._encoding), self.account, self._encoding.numbers
+        design = Design(replace(self._encoding, spelling=self._spelling))
+        account, numeric = self.account, self._encoding.numbers
         fitted = [*numeric, *filter(None, [self._encoding.offset])]
         reader = NumberReader({**dict.fromkeys(fitted, ""), **self._encoding.units})
         for binding in self._bindings:
             for chunk in binding.table.chunks():
                 numbers = reader.read(chunk, binding.numbers, numeric)
                 extras = reader.read_extras(chunk, binding.extras)
-                usable = account.usable(np.isnan(numbers), numeric)
+                usable = account.usable(design.absent(numbers), numeric)
                 for role, j in binding.extras.items():
                     absent = np.isnan(extras[role])[:, None]
                     usable &= account.usable(absent, [chunk.table.names[j]])
                 y = self._classes(chunk, binding.target, usable)
-                levels = [
-                    self._levels(chunk, j, usable, *known)
-                    for j, known in zip(binding.categories, self._indices[1:], strict=True)
-                ]
+                texts = [chunk.texts(j) for j in binding.categories]
+                levels = design.levels(texts, usable, account.unseen, chunk.table.mark)
                 X = design.matrix(np.asarray(numbers if usable.all() else numbers[usable]), levels)
                 extras = {role: values[usable] for role, values in extras.items()}
                 yield Matched(usable, X, y, extras, [chunk.texts(j) for j in binding.kept])
@@ -108,7 +103,7 @@ class Matcher:
         """Rows that have no label are struck from `usable`."""
         if column is None:
             return None
-        (labels, index), texts = self._indices[0], chunk.texts(column)
+        labels, index, texts = self._encoding.target.labels, self._labels, chunk.texts(column)
         keys = [labels.key(text, self._spelling, chunk.table.mark) for text in texts.spellings]
         for k, key in enumerate(keys):
             if key not in index and is_none(texts.spellings[k]):
@@ -123,21 +118,3 @@ class Matcher:
         y = np.array([-1 if key is None else class_of[index[key]] for key in keys])[texts.of_row]
         usable &= self.account.usable(y[:, None] < 0, [chunk.table.names[column]])
         return y[usable]
-
-    def _levels(
-        self,
-        chunk: Chunk,
-        column: int,
-        usable: np.ndarray,
-        category: Category,
-        index: dict[str | None, int],
-    ) -> np.ndarray:
-        texts, mark = chunk.texts(column), chunk.table.mark
-        keys = [category.key(text, self._spelling, mark) for text in texts.spellings]
-        level = np.array([index.get(key, -1) for key in keys], np.int32)
-        counts = np.bincount(texts.of_row[usable], minlength=len(keys))
-        for k in np.flatnonzero((level < 0) & (counts > 0)):
-            unseen = self.account.unseen.setdefault(category.name, Unseen())
-            unseen.rows += (rows := int(counts[k]))
-            unseen.add(keys[k], tidy(texts.spellings[k]) if keys[k] else "(missing)", rows)
-        return level[texts.of_row[usable]]

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from typing import Literal
 
 import numpy as np
 
@@ -9,6 +10,28 @@ from jaxlogreg.quoting import quoted
 from jaxlogreg.tables.source import Chunk
 from jaxlogreg.tables.spelling import is_amount
 from jaxlogreg.tables.units import PERCENT
+
+MissingNumbers = Literal["error", "drop", "indicator"]
+
+
+class Means:
+    """Of each column's numbers, to stand in for those that are missing."""
+
+    def __init__(self) -> None:
+        self._totals: dict[str, np.ndarray] = {}  # the sum, and the count
+
+    def add(self, names: Sequence[str], numbers: np.ndarray) -> None:
+        totals = np.nansum(numbers, 0, np.float64), np.count_nonzero(~np.isnan(numbers), 0)
+        for name, total in zip(names, np.transpose(totals), strict=True):
+            self._totals[name] = self._totals.get(name, 0) + total
+
+    def fills(self, rows: int) -> dict[str, float]:
+        """For the columns that have fewer numbers than there are rows."""
+        return {
+            name: float(total / max(count, 1))
+            for name, (total, count) in self._totals.items()
+            if count < rows
+        }
 
 
 class NumberReader:

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from jaxlogreg.quoting import listed
+from jaxlogreg.quoting import listed, quoted
 from jaxlogreg.tables import libsvm
 from jaxlogreg.tables.dataset import Account, Batch, Dataset, Request
 from jaxlogreg.tables.design import Design
@@ -17,11 +17,11 @@ from jaxlogreg.tables.features import Features
 from jaxlogreg.tables.files import labels_file, open_tables
 from jaxlogreg.tables.formats import format_of
 from jaxlogreg.tables.levels import Vocabulary
-from jaxlogreg.tables.numbers import NumberReader
+from jaxlogreg.tables.numbers import Means, NumberReader
 from jaxlogreg.tables.roles import positions_in, roles_in
 from jaxlogreg.tables.source import Chunk, Dialect, Table
 from jaxlogreg.tables.spool import Piece, Spool
-from jaxlogreg.tables.target import check_so_far, find_target
+from jaxlogreg.tables.target import Counts, check_so_far, find_target
 
 
 def read_dataset(
@@ -70,13 +70,14 @@ class _Scan:
         self.roles, self.account = roles_in(first, request), account
         self._features = Features(first, self.roles, self.account)
         self._labels = Vocabulary(first.names[self.roles.target], first.spelling, is_target=True)
-        self._reader = NumberReader({})
+        self._reader, self._means, self._counts = NumberReader({}), Means(), Counts()
         self._dtype = np.dtype(np.float32)  # until a file has wider numbers
 
     def add(self, chunk: Chunk, at: Mapping[int, int]) -> None:
         roles, features, names = self.roles, self._features, self._first.names
-        if (new := features.decide(chunk, at)) and self.account.rows_read:
-            self._start_again([names[j] for j in new])
+        fills = self._request.missing_numbers == "indicator"
+        if (new := features.decide(chunk, at)) and self.account.rows_read and not fills:
+            self._start_again(new)
         labels = self._labels.add(chunk, at[roles.target])
         numbers = self._reader.read(
             chunk, [at[j] for j in features.numbers], [names[j] for j in features.numbers]
@@ -85,9 +86,12 @@ class _Scan:
         spellings = {j: words.add(chunk, at[j]) for j, words in features.categories.items()}
 
         keep = filled = ~chunk.blank()
+        if self._request.missing_numbers == "error":
+            for row, k in np.argwhere(np.isnan(numbers) & filled[:, None])[:1].tolist():
+                raise _missing_number(chunk.cell(row, at[features.numbers[k]]))
         for absent, columns in (
             (self._labels.is_missing(labels)[:, None], [roles.target]),
-            (np.isnan(numbers), features.numbers),
+            *([] if fills else [(np.isnan(numbers), features.numbers)]),
             *((np.isnan(extras[role])[:, None], [j]) for role, j in roles.extras.items()),
         ):
             keep = keep & self.account.usable(absent & filled[:, None], [names[j] for j in columns])
@@ -99,6 +103,11 @@ class _Scan:
         if not keep.all():
             piece = {key: array[keep] for key, array in piece.items()}
 
+        if fills:  # later pieces may have more columns of numbers
+            self._means.add([names[j] for j in features.numbers], piece["numbers"])
+            piece["columns"] = np.array(features.numbers, int)
+        if "weight" in piece:
+            self._counts.add(self._labels.values()[piece["labels"]], piece["weight"])
         self._labels.count(piece["labels"])
         for j, vocabulary in features.categories.items():
             vocabulary.count(piece[j])
@@ -115,6 +124,13 @@ class _Scan:
         target, classes, class_of = find_target(
             self._labels, first.spelling, request.positive, request.any_label
         )
+        if not request.any_label and request.positive is None and self._counts.fit(classes):
+            weight = quoted(first.names[self.roles.extras["weight"]])
+            raise ValueError(
+                f"The target {quoted(target.labels.name)}, with values such as "
+                f"{listed([*classes[-3:]])}, looks like counts of successes out of {weight}. Give "
+                "that column to --trials, not --weight. If they are classes, add --any-label."
+            )
         columns, level_of = self._features.finish()
         if not columns:
             reasons = [f"{name}: {reason}" for name, reason in account.left_out.items()]
@@ -132,22 +148,36 @@ class _Scan:
             width=None if first.has_header else len(first.names),
             spelling=first.spelling,
             units={name: unit for name, unit in self._reader.units.items() if unit},
+            fills=self._means.fills(account.rows),
         )
-        design, dtype = Design(encoding), self._dtype
+        design, dtype, numeric = Design(encoding), self._dtype, self._features.numbers
 
         def encode(piece: Piece) -> Batch:
             empty = np.zeros(len(piece["labels"]), np.int32)  # before a column's first value
             levels = [level[piece.get(j, empty)] for j, level in level_of.items()]
-            X = design.matrix(np.asarray(piece["numbers"], dtype), levels)
+            numbers = np.asarray(piece["numbers"], dtype)
+            if numbers.shape[1] < len(numeric):
+                numbers = np.full((len(empty), len(numeric)), np.nan, dtype)
+                numbers[:, np.isin(numeric, piece["columns"])] = piece["numbers"]
+            X = design.matrix(numbers, levels)
             return Batch(X, class_of[piece["labels"]], piece.get("weight"), piece.get("offset"))
 
-        size = account.rows * (design.row_bytes if level_of else design.terms * dtype.itemsize)
+        is_plain = design.terms == len(numeric)
+        size = account.rows * (design.terms * dtype.itemsize if is_plain else design.row_bytes)
         return Dataset(encoding, classes, account, design.terms, size, self._spool, encode)
 
-    def _start_again(self, names: list[str]) -> None:
+    def _start_again(self, columns: list[int]) -> None:
         """Columns have shown their first numbers, so every row until now lacked them."""
-        self.account.missing.update(dict.fromkeys(names, self.account.rows_read))
+        if self._request.missing_numbers == "error":
+            raise _missing_number(self._first.cell(0, columns[0]))
+        self.account.missing.update({self._first.names[j]: self.account.rows_read for j in columns})
         self.account.rows = 0
         self._spool.clear()
         for vocabulary in (self._labels, *self._features.categories.values()):
             vocabulary.forget_counts()
+
+
+def _missing_number(cell: str) -> ValueError:
+    return ValueError(
+        f"{cell}: the number is missing. Fill it in, or give --missing-numbers drop or indicator."
+    )

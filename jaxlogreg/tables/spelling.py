@@ -56,6 +56,13 @@ class Spelling:
         """The same, and blind to a full stop at the end. A label with one is an error instead."""
         return (key := self.key(text)) and (key.rstrip(".") or key)
 
+    def keeping(self, texts: Iterable[str]) -> "Spelling":
+        """One under which these, which Python holds apart, are not missing or merged by case."""
+        exact = set(map(plain, texts)) - {"", "(missing)"}
+        folded = set(map(str.casefold, exact))
+        missing = tuple(text for text in self.missing if text.casefold() not in folded)
+        return Spelling(missing, self.keep_case or len(folded) < len(exact))
+
     def number(self, text: str, mark: str) -> float | None:
         """NaN for a missing value, and None for text that is not certainly one number."""
         text = plain(text).casefold()

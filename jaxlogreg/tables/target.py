@@ -13,6 +13,7 @@ from jaxlogreg.tables.units import PERCENT, split_unit
 
 MAX_LABELS = 50_000
 _USUAL = 2_000  # more whole numbers than this are likelier to be amounts than classes
+_PAIRS = 2_000  # rows are enough to see whether the weight depends on the label alone
 _REMEDY = "Mend it, name it with --missing, or add --any-label if it is a class."
 
 
@@ -20,6 +21,35 @@ _REMEDY = "Mend it, name it with --missing, or add --any-label if it is a class.
 class Target:
     labels: Category
     class_of: tuple[int, ...]  # each label's index in the model's classes
+
+
+class Counts:
+    """Tells successes that were weighted by their trials from the classes of a frequency table.
+
+    In both, every label may be at most its row's weight. But classes are few and numbered in a
+    row, and the weights of a frequency table go far beyond them.
+    """
+
+    def __init__(self) -> None:
+        self._rows, self._heaviest, self._possible = 0, 0.0, True
+        self._pairs: set[tuple[float, float]] = set()  # some labels, each with its weight
+
+    def add(self, y: np.ndarray, weight: np.ndarray) -> None:
+        self._possible &= bool(((y >= 0) & (y <= weight) & (weight % 1 == 0)).all())
+        self._rows, self._heaviest = self._rows + len(y), weight.max(initial=self._heaviest)
+        if self._possible and len(self._pairs) < _PAIRS:
+            self._pairs.update(zip(y[:_PAIRS].tolist(), weight[:_PAIRS].tolist(), strict=True))
+
+    def fit(self, classes: np.ndarray) -> bool:
+        """Whether the labels look like counts."""
+        if not (self._rows and self._possible and len(classes) > 2):
+            return False
+        count, top = len(classes), int(classes.max())
+        scattered = 2 * count > self._rows or (count > 5 and top - classes.min() >= count)
+        labels, weights = map(set, zip(*self._pairs, strict=True))
+        weighs_classes = len(labels) == len(self._pairs) and len(weights) > 1
+        reaches_weights = self._heaviest <= (top if count == 3 else 2 * top)
+        return bool(scattered or (reaches_weights and not weighs_classes))
 
 
 def check_so_far(vocabulary: Vocabulary, any_label: bool) -> None:
