@@ -2,7 +2,7 @@
 
     python -m bench.frames --data FOLDER
 
-The folder holds `adult`, `bank_marketing` and `amazon_access`; without it, only the generated clicks
+The folder holds `adult`, `bank_marketing` and `amazon_access`; without it, only generated clicks
 are run. Both fit C=1 with each category's first level as its base. glum runs at the loosest of its
 tolerances that reaches the gap, and one outside objective scores both.
 """

@@ -64,7 +64,7 @@ def _fit_and_report(
         summary, converged = None, _has_converged(model, fitting)
         if converged and _wants_std_err(model, dataset.account.rows, results):
             try:
-                kind = results.weighting.value if results.weighting else None
+                kind: Any = results.weighting.value if results.weighting else None
                 summary = numbered.summary(**data, weights=kind, robust=results.robust)
                 notes = tuple(map(with_flags, summary.notes))
                 summary = replace(summary, names=tuple(terms), classes=model.classes, notes=notes)

@@ -55,7 +55,8 @@ class Model:
 
     def design_matrix(self, X: Any) -> Any:
         """A frame as the matrix of the model's terms, dense or sparse; anything else as it is."""
-        return self._encoder.matrix(X) if as_frame(X) is not None and self._encoder else X
+        encoder = self._encoder_for(X)
+        return encoder.matrix(X) if encoder else X
 
     def logits(self, X: Any, *, offset: Any = None) -> Array:
         """x.coef + intercept + offset: shape (n,), or (n, K) for three or more classes."""
@@ -93,8 +94,8 @@ class Model:
         """Log loss, accuracy, ROC AUC and calibration on labelled rows."""
         require_same_index(X=X, y=y, sample_weight=sample_weight)
         logits = self.logits(X, offset=offset)
-        if as_frame(X) is not None and self._encoder:
-            y = self._encoder.labels(y, self.classes)
+        if encoder := self._encoder_for(X):
+            y = encoder.labels(y, self.classes)
         return metrics_of(
             logits, y, self.classes, sample_weight=sample_weight, threshold=threshold, bins=bins
         )
@@ -133,6 +134,10 @@ class Model:
         """Write one file of plain arrays and JSON, which `load` opens in any later release."""
         saved.write(self, path)
 
+    def _encoder_for(self, X: Any) -> Encoder | None:
+        """Arrays need none, so they can be predicted even if a later release wrote the encoding."""
+        return self._encoder if self.encoding and as_frame(X) is not None else None
+
     @cached_property
     def _encoder(self) -> Encoder | None:
         """`encoding` may also be a LIBSVM file's, or the user's own notes."""
@@ -144,10 +149,10 @@ class Model:
     def _as_fitted(self, chunk: Any) -> Any:
         """(X, y, ...) as the fit saw it: encoded, and without the rows that it could not use."""
         is_chunk = isinstance(chunk, tuple | list) and 2 <= len(chunk) <= 4
-        if not (is_chunk and as_frame(chunk[0]) is not None and self._encoder):
+        if not (is_chunk and (encoder := self._encoder_for(chunk[0]))):
             return chunk
-        (X, y, *others), _ = self._encoder.rows(*chunk, drop=True)
-        return X, self._encoder.labels(y, self.classes), *others
+        (X, y, *others), _ = encoder.rows(*chunk, drop=True)
+        return X, encoder.labels(y, self.classes), *others
 
 
 def load(path: str | os.PathLike[str]) -> Model:

@@ -46,10 +46,8 @@ class ColumnScan:
         self._codes = set()  # the categoricals whose levels are numbers
         self._means, self._rows = Means(), 0
         for j, kind in enumerate(first.kinds):
-            if kind in ("date", "other"):
-                held = f"{first.column(j).dtype!s:.40} values, such as {_first_value(first, j)}"
-                remedy = _DATES if kind == "date" else "Give numbers or text, or drop it."
-                raise self._error(j, f"holds {held}. {remedy}")
+            if kind == "date":
+                raise ValueError(f"{first.described(j)}. {_DATES}")
             if kind == "levels" and all(map(_is_number, first.factorized(j)[0])):
                 self._codes.add(j)
 
@@ -69,11 +67,7 @@ class ColumnScan:
             names = [str(self._names[j]) for j in self._numbers]
             self._means.add(names, numbers_in(frame, self._numbers)[rows])
         for j in (j for j, kind in enumerate(self._kinds) if kind != "number"):
-            try:
-                spellings, of_row = frame.texts(j)
-            except TypeError:  # lists and dicts cannot be told apart by a hash
-                held = f"holds objects such as {_first_value(frame, j)}"
-                raise self._error(j, f"{held}. Give numbers or text, or drop it.") from None
+            spellings, of_row = frame.texts(j)
             counts = np.bincount(of_row[rows], minlength=len(spellings)).tolist()
             for text, count in zip(spellings, counts, strict=True):
                 self._counts[j][text] += count
@@ -82,9 +76,7 @@ class ColumnScan:
 
     def encoder(self) -> Encoder:
         if not self._rows:
-            raise ValueError(
-                "X has no rows that can be used: each lacks a number, or has no weight."
-            )
+            raise ValueError("X has no rows that have weight and can be used.")
         counts = {j: +each for j, each in self._counts.items()}  # without the unused levels
         words = (text for j in counts.keys() - self._codes for text in counts[j])
         spelling = Spelling().keeping(words)
@@ -141,10 +133,6 @@ class ColumnScan:
 
     def _error(self, j: int, fault: str) -> ValueError:
         return ValueError(f"Column {self._names[j]!r} of X {fault}")
-
-
-def _first_value(frame: Frame, j: int) -> str:
-    return quoted(next(iter(frame.column(j).drop_nulls()[:1].to_list()), None))
 
 
 def _is_number(value: Any) -> bool:

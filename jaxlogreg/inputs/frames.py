@@ -1,7 +1,7 @@
 """pandas, Polars and Arrow tables, through narwhals: their columns as numbers or as text."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from contextlib import nullcontext, suppress
 from functools import cached_property
 from numbers import Real
@@ -13,7 +13,7 @@ from scipy.sparse import csc_array, issparse
 
 from jaxlogreg.inputs.filter_lock import FILTER_LOCK
 from jaxlogreg.maths.arrays import Array
-from jaxlogreg.quoting import listed
+from jaxlogreg.quoting import listed, quoted
 from jaxlogreg.tables.levels import text_of
 from jaxlogreg.tables.source import Texts
 
@@ -37,8 +37,14 @@ class Frame:
     @cached_property
     def kinds(self) -> list[Kind]:
         with FILTER_LOCK:
+            if self._is_pandas and all(dtype.kind in "biuf" for dtype in set(self._dtypes)):
+                return ["number"] * len(self.names)  # a schema is slow for thousands of columns
             dtypes = enumerate(self._table.schema.dtypes())
             return ["number" if dtype.is_numeric() else self._kind(j, dtype) for j, dtype in dtypes]
+
+    @cached_property
+    def _dtypes(self) -> list[Any]:
+        return self.native.dtypes.tolist()
 
     def column(self, j: int) -> Any:
         """As a narwhals Series."""
@@ -60,14 +66,11 @@ class Frame:
     def matrix(self) -> Array:
         """An array, or a SciPy matrix if at least half of the columns are sparse."""
         with FILTER_LOCK:
-            if self._is_pandas and (X := _from_pandas(self.native)) is not None:
+            if self._is_pandas and (X := _from_pandas(self.native, self._dtypes)) is not None:
                 return X
             for j, kind in enumerate(self.kinds):
                 if kind != "number":
-                    raise ValueError(
-                        f"Column {self.names[j]!r} of X holds {self.column(j).dtype!s:.40} values, "
-                        f"such as {listed(self.column(j)[:1].to_list())}, but must hold numbers."
-                    )
+                    raise ValueError(f"{self.described(j)}, but must hold numbers.")
             if self._is_pandas:
                 return self.native.to_numpy(np.float64, na_value=np.nan)
             if self._table.implementation.is_pyarrow():
@@ -84,20 +87,26 @@ class Frame:
     def factorized(self, j: int) -> tuple[list[Any], Array]:
         """The distinct values, and each row's index among them: -1 where it is missing."""
         with FILTER_LOCK:
-            if self._is_pandas:
-                column = self.native.iloc[:, j]
-                if self.kinds[j] == "levels":
-                    return column.cat.categories.tolist(), column.array.codes
+            column = self.column(j).to_native()
+            if self._is_pandas and column.dtype == "category":
+                return column.cat.categories.tolist(), column.array.codes
+            if self.kinds[j] == "other":
+                raise ValueError(f"{self.described(j)}. Give numbers or text, or drop it.")
+            if self._is_pandas and self.kinds[j] != "levels":
                 codes, values = column.factorize()
                 return values.tolist(), codes
-            import pyarrow as pa
+            coded = self.column(j).to_arrow().dictionary_encode()
+            coded = coded.combine_chunks() if hasattr(coded, "chunks") else coded
+            return coded.dictionary.to_pylist(), coded.indices.cast("int32").fill_null(
+                -1
+            ).to_numpy()
 
-            arrow = pa.chunked_array(self.column(j).to_native())
-            if pa.types.is_null(arrow.type):
-                return [], np.full(len(self), -1)
-            coded = arrow.dictionary_encode().unify_dictionaries().combine_chunks()
-            codes = coded.indices.cast(pa.int32()).fill_null(-1).to_numpy()
-            return coded.dictionary.to_pylist(), codes
+    def described(self, j: int) -> str:
+        """The start of a message about a column of the wrong kind."""
+        column = self.column(j)
+        example = next(iter(column.drop_nulls()[:1].to_list()), None)
+        held = f"{column.dtype!s:.40} values, such as {quoted(example)}"
+        return f"Column {self.names[j]!r} of X holds {held}"
 
     def _kind(self, j: int, dtype: Any) -> Kind:
         import narwhals as nw
@@ -123,6 +132,8 @@ class Frame:
             with suppress(TypeError, ValueError):
                 column.to_numpy(np.float64, na_value=np.nan)
                 return "number"
+            if not all(issubclass(kind, Hashable) for kind in set(map(type, column.tolist()))):
+                return "other"
         return "other" if column.dtype.kind == "c" else "text"
 
 
@@ -181,9 +192,9 @@ def is_sparse_frame(X: Any) -> bool:
         return _are_mostly_sparse(list(X.dtypes))
 
 
-def _from_pandas(frame: Any) -> Array:
+def _from_pandas(frame: Any, dtypes: list[Any]) -> Array:
     """In the narrowest dtype, and with no copy if there is just one. None unless all is numbers."""
-    kinds = set(dtypes := list(frame.dtypes))
+    kinds = set(dtypes)
     if not all(kind.kind in "biuf" or kind == np.dtype(object) for kind in kinds):
         return None
     stored = [getattr(kind, "subtype", kind) for kind in kinds]

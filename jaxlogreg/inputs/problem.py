@@ -12,7 +12,7 @@ from jaxlogreg.inputs.checks import per_row, read_numbers, read_weights, require
 from jaxlogreg.inputs.class_order import arranged, declared_orders
 from jaxlogreg.inputs.columns import ColumnScan, needs_encoding
 from jaxlogreg.inputs.features import read_features
-from jaxlogreg.inputs.frames import Names
+from jaxlogreg.inputs.frames import Names, as_frame
 from jaxlogreg.inputs.idle_card import mention_idle_card
 from jaxlogreg.inputs.on_device import read_targets
 from jaxlogreg.maths.arrays import Array
@@ -57,6 +57,7 @@ def read_problem(
     require_same_index(X=X, y=y, sample_weight=sample_weight, offset=offset)
     orders = declared_orders(y) if order is None else [order]
     encoding = kept = None
+    X = X if (frame := as_frame(X)) is None else frame
     if (frame := needs_encoding(X, missing_numbers)) is None:
         X, names = read_features(X)
     else:

@@ -9,7 +9,7 @@ from jaxlogreg.checker.plot import load_pyplot
 from jaxlogreg.fitting.display import printable
 
 _PANEL = 5.2, 4.0  # inches
-_TICKS = 7  # labels that fit along a panel
+_ROOM = 32  # digits that fit along a panel
 _LONGEST = 40  # characters; a longer name would squeeze the picture out
 
 
@@ -50,11 +50,13 @@ def plain_log_ticks(axis: Any) -> None:
     from matplotlib.ticker import FixedLocator, LogLocator, MaxNLocator, NullFormatter
 
     low, high = axis.get_view_interval()
-    locators = [LogLocator(subs=subs, numticks=_TICKS) for subs in ((1,), (1, 3), (1, 2, 5))]
-    for locator in (*locators, MaxNLocator(4, steps=[1, 2, 5, 10])):
+    locators = [LogLocator(subs=subs, numticks=9) for subs in ((1,), (1, 3), (1, 2, 5))]
+    for locator in (*locators, MaxNLocator(3)):
         ticks = [tick for tick in locator.tick_values(low, high) if low <= tick <= high]
         if len(ticks) >= 3:
             break
+    while len(ticks) > 2 and len(ticks) * max(len(f"{tick:g}") + 2 for tick in ticks) > _ROOM:
+        ticks = ticks[::2]
     axis.set_major_locator(FixedLocator(ticks))
     axis.set_major_formatter("{x:g}")
     axis.set_minor_formatter(NullFormatter())

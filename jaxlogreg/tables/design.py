@@ -11,7 +11,7 @@ from jaxlogreg.tables.encoding import Encoding, name_of
 from jaxlogreg.tables.source import Texts
 from jaxlogreg.tables.spelling import tidy
 
-# With more terms than this for each column, CSR is both smaller and quicker to read.
+# With more terms than this for each column, CSR is smaller, and about as quick to read.
 _SPARSE_RATIO = 2
 _BLOCK_CELLS = 2**16  # are written at a time, so that they stay in the cache
 

@@ -76,7 +76,8 @@ def test_retraining_when_the_base_level_has_gone(run):
     run(f"{FIT} -o model")
     frame, old = write([row for row in ROWS if row[2] != "Bath"]), jl.load("model")
     run(f"{FIT} --init model -o model --tol 0 --max-iter 0")
-    assert len((new := jl.load("model")).coef) == 3
+    new = jl.load("model")
+    assert len(new.coef) == 3
     assert_allclose(new.logits(frame), old.logits(frame))
     assert "also an input" in run(f"{FIT} --init model --checkpoint model", code=2).stderr
     assert "--cv cannot be used with --init" in run(f"{FIT} --init model --cv 2", code=2).stderr

@@ -36,6 +36,7 @@ LIBRARIES = {
         {"town": pl.Categorical, "size": pl.Enum(FRAME["size"].cat.categories)}
     ),
     "arrow": lambda frame: pa.concat_tables(map(pa.table, (frame[:9], frame[9:]))),
+    "pandas on arrow": lambda frame: pa.table(frame).to_pandas(types_mapper=pd.ArrowDtype),
     "record batch": pa.RecordBatch.from_pandas,
 }
 
@@ -52,6 +53,7 @@ def test_a_frame_is_fitted_as_its_design(convert, tmp_path):
     assert model.feature_names == TERMS
     assert oracle.gap(model, X, Y) <= 1e-7
     assert_array_equal(model.design_matrix(frame), X)
+    assert model.predict(frame[:0]).shape == (0,)
     assert_allclose(model.logits(FRAME.assign(id="x").iloc[:, ::-1]), model.logits(X))
     assert_allclose(model.logits(iter([(frame, Y), frame]))[N:], model.logits(X))
     assert_allclose(model.logits(pd.DataFrame(X, columns=TERMS)), model.logits(X))
@@ -100,7 +102,8 @@ def test_many_levels_are_sparse():
     frame = pd.DataFrame({"a": pd.Categorical(codes[0]), "x": codes[1] % 3})
     frame["b"] = pd.Categorical(codes[1])
     model = jl.fit(frame[:2_000], np.arange(2_000) % 2, l2=1)
-    assert issparse(matrix := model.design_matrix(frame))
+    matrix = model.design_matrix(frame)
+    assert issparse(matrix)
     expected = np.c_[np.eye(40)[codes[0], 1:], codes[1] % 3, np.eye(40)[codes[1], 1:]]
     assert_array_equal(matrix.toarray(), expected)
     assert matrix.nnz == np.count_nonzero(expected)
@@ -149,6 +152,15 @@ def test_merged_spellings_are_reported():
 def test_no_column_is_left_out_unasked(convert, column, message):
     with pytest.raises(ValueError, match=f"Column 'odd' of X .*{message}"):
         jl.fit(convert(FRAME.assign(odd=column)), Y)
+
+
+def test_arrow_chunks_may_have_dictionaries_of_their_own():
+    parts = np.split(FRAME.town.to_numpy(object, na_value=None), [2, 100])
+    column = pa.chunked_array([pa.array(part, pa.string()).dictionary_encode() for part in parts])
+    table = pa.table(FRAME).set_column(1, "town", column)
+    assert_array_equal(MODEL.design_matrix(table), X)
+    absent = table.set_column(1, "town", pa.nulls(N))
+    assert MODEL.design_matrix(absent)[:, 2].all()
 
 
 def test_text_where_the_fit_had_numbers():
