@@ -96,4 +96,5 @@ def model_of(problem: Problem, objective: Objective, outcome: Outcome) -> Model:
         class_totals=problem.rows.class_totals * problem.weight_unit,
         class_weights=problem.class_weights,
         used_kernel=outcome.used_kernel,
+        encoding=problem.saved_encoding(),
     )

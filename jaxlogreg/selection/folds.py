@@ -10,6 +10,7 @@ from jaxlogreg.data.resident import ResidentRows
 from jaxlogreg.data.rows import Rows, arithmetic_for
 from jaxlogreg.inputs.checks import per_row, require_integer
 from jaxlogreg.inputs.class_order import mention_order
+from jaxlogreg.inputs.encoder import of_kept
 from jaxlogreg.inputs.filter_lock import FILTER_LOCK
 from jaxlogreg.inputs.problem import Problem, read_problem
 from jaxlogreg.inputs.tracers import require_concrete
@@ -29,7 +30,14 @@ class Folds(NamedTuple):
 
 
 def read_in_memory(
-    X: Any, y: Any, *, sample_weight: Any, offset: Any, class_weight: Any, devices: Any = None
+    X: Any,
+    y: Any,
+    *,
+    sample_weight: Any,
+    offset: Any,
+    class_weight: Any,
+    devices: Any = None,
+    missing_numbers: Any = "error",
 ) -> Problem:
     """Folds name rows by position, so a memory map is read as an array, and batches will not do."""
     if callable(X) or isinstance(X, Iterator):
@@ -38,7 +46,14 @@ def read_in_memory(
             "use fit_path(batches, validation=(X, y))."
         )
     problem = read_problem(
-        X, y, sample_weight, offset, class_weight, compiled=False, devices=devices
+        X,
+        y,
+        sample_weight,
+        offset,
+        class_weight,
+        compiled=False,
+        devices=devices,
+        missing_numbers=missing_numbers,
     )
     mention_order(problem.classes)
     return problem
@@ -74,12 +89,20 @@ def _splits(
     labels, y, groups = np.asarray(_resident(problem).block.y), to_host(y), to_host(groups)
     is_count = hasattr(folds, "__index__") and np.ndim(folds) == 0
     if not (folds is None or is_count):
-        return check_cv(folds).split(X, y, **({} if groups is None else {"groups": groups}))
+        splits = check_cv(folds).split(X, y, **({} if groups is None else {"groups": groups}))
+        if (kept := problem.kept) is None:
+            return splits
+        places = np.arange(len(labels))  # the splits name rows among all that were given
+
+        def among_kept(part: Any, fold: int) -> Array:
+            return places.repeat(row_counts(part, len(kept), fold)[kept].astype(int))
+
+        return ((among_kept(fit, k), among_kept(held, k)) for k, (fit, held) in enumerate(splits))
     count = 5 if folds is None else require_integer("the number of folds", folds, least=2)
     order = {} if seed is None else {"shuffle": True, "random_state": seed % 2**32}
     if groups is None:
         return StratifiedKFold(count, **order).split(labels, labels)
-    groups = per_row("groups", groups, labels.shape)
+    groups = per_row("groups", of_kept("groups", groups, problem.kept), labels.shape)
     return StratifiedGroupKFold(count, **order).split(labels, labels, groups)
 
 

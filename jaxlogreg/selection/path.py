@@ -72,6 +72,7 @@ def fit_path(
     sample_weight: Any = None,
     class_weight: Any = None,
     offset: Any = None,
+    missing_numbers: Any = "error",
     devices: Any = None,
     **options: Any,
 ) -> Path:
@@ -104,6 +105,7 @@ def fit_path(
         class_weight=class_weight,
         compiled=options.get("solver", "auto") != "auto",
         devices=devices,
+        missing_numbers=missing_numbers,
     )
     intercept = bool(options.get("fit_intercept", True))
     grid = read_grid(problem, l2, l1, l1_ratio, count, fit_intercept=intercept)

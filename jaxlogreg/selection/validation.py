@@ -51,6 +51,7 @@ def cross_validate(
     sample_weight: Any = None,
     class_weight: Any = None,
     offset: Any = None,
+    missing_numbers: Any = "error",
     fit_intercept: bool = True,
     tol: float | None = None,
     max_iter: int | None = None,
@@ -74,7 +75,13 @@ def cross_validate(
     )
     require_same_index(X=X, y=y, groups=groups)
     problem = read_in_memory(
-        X, y, sample_weight=sample_weight, offset=offset, class_weight=class_weight, devices=devices
+        X,
+        y,
+        sample_weight=sample_weight,
+        offset=offset,
+        class_weight=class_weight,
+        devices=devices,
+        missing_numbers=missing_numbers,
     )
     splits = read_splits(problem, folds, X, y, groups, given.seed)
     grid = read_grid(problem, l2, l1, l1_ratio, count, fit_intercept=given.fit_intercept)
