@@ -112,6 +112,7 @@ def answer(
         class_totals=problem.rows.class_totals * problem.weight_unit,
         class_weights=problem.class_weights,
         used_kernel=outcome.used_kernel,
+        encoding=problem.saved_encoding(),
     )
     settings, first_order = options.settings(problem.rows.n), options.solver != "auto"
     warning = warning_for(model, outcome, settings, named(outcome.dependent), first_order=first_order)

@@ -74,6 +74,7 @@ def fit_path(
     sample_weight: Any = None,
     class_weight: Any = None,
     offset: Any = None,
+    missing_numbers: Any = "error",
     devices: Any = None,
     **options: Any,
 ) -> Path:
@@ -107,6 +108,7 @@ def fit_path(
         class_weight=class_weight,
         compiled=options.get("solver", "auto") != "auto",
         devices=devices,
+        missing_numbers=missing_numbers,
     )
     options |= {"penalty_factor": penalty_factor}
     shaping = ("fit_intercept", "standardize", "penalty_factor")
