@@ -73,7 +73,7 @@ def one_pass() -> None:
 
     for n, d in [(4_000_000, 28), (1_000_000, 100), (100_000, 1_000)]:
         X, y, *_ = generated(n, d)
-        theta, rng = np.full(d + 1, 0.05), np.random.default_rng(0)
+        theta = np.full(d + 1, 0.05)
         placed = jax.device_put((theta, X, y.astype(np.float32)))
         theirs = best_time(lambda placed=placed: jax.block_until_ready(plain(*placed)), 15)
         with own_threads():

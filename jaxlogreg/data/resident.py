@@ -64,7 +64,9 @@ class ResidentRows(Rows):
         *args: Any,
         cost: Cost,
     ) -> Sample:
-        return self._by_priority(self.map(score, *args, cost=cost._replace(keep_on_device=True)), sizes, rng)
+        return self._by_priority(
+            self.map(score, *args, cost=cost._replace(keep_on_device=True)), sizes, rng
+        )
 
     def relabelled(self, y: Array, weight: Array, classes: int) -> Self:
         """The same X, wherever it lies, and the same meter, with other labels and weights."""

@@ -24,7 +24,9 @@ class Cost(NamedTuple):
 
     values_per_row: int = 1  # logits, or the like, held for each row
     least_rows: int = 1  # fewer, and adding up the blocks' results outweighs making them
-    keep_on_device: bool = False  # whether the caller can take the result on the device that made it
+    keep_on_device: bool = (
+        False  # whether the caller can take the result on the device that made it
+    )
     in_place: bool = False  # whether a GPU reads dense rows as `InPlace`, with no copy of a block
     # Given all of an accelerator's dense rows, it starts the same sums, or declines with None.
     kernel: BlockFunction | None = None
@@ -34,7 +36,11 @@ class NotFiniteError(ValueError):
     """X holds a NaN, an infinity, or a value too large to square."""
 
     def __init__(self, row: int, column: Any, value: float) -> None:
-        remedy = f"rescale it to lie within {LARGEST:.0e}" if np.isfinite(value) else "fill in the values"
+        remedy = (
+            f"rescale it to lie within {LARGEST:.0e}"
+            if np.isfinite(value)
+            else "fill in the values"
+        )
         super().__init__(
             f"X holds {value} in row {row}, column {column!r} (rows count from 0). "
             f"Drop such rows, or {remedy}."

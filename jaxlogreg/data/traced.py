@@ -34,7 +34,9 @@ class TracedRows(ResidentRows):
             y = jnp.stack([1 - y, y], 1)
         elif y.ndim == 1:
             y = y[:, None] == jnp.arange(self.classes)[None]
-        return (y if self.block.weight is None else y * self.block.weight[:, None]).sum(0, dtype=float)
+        return (y if self.block.weight is None else y * self.block.weight[:, None]).sum(
+            0, dtype=float
+        )
 
     def sum(self, function: BlockFunction, *args: Any, cost: Cost) -> tuple[Array, ...]:
         if self._kernel and cost.kernel:

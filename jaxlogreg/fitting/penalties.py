@@ -24,7 +24,9 @@ def read_penalty(name: str, value: Any) -> Any:
     if values.ndim != 1 or values.dtype.kind not in "biuf":
         raise ValueError(f"{name} must be a number, or a list with one number for each column.")
     for j in np.flatnonzero(~((values >= 0) & (values < np.inf))):
-        raise ValueError(f"{name} must be finite and not negative, but is {values[j]} at column {j}.")
+        raise ValueError(
+            f"{name} must be finite and not negative, but is {values[j]} at column {j}."
+        )
     return values.astype(np.float64)
 
 

@@ -115,5 +115,7 @@ def answer(
         encoding=problem.saved_encoding(),
     )
     settings, first_order = options.settings(problem.rows.n), options.solver != "auto"
-    warning = warning_for(model, outcome, settings, named(outcome.dependent), first_order=first_order)
+    warning = warning_for(
+        model, outcome, settings, named(outcome.dependent), first_order=first_order
+    )
     return model, warning if settings.tol else None

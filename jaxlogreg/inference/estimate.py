@@ -70,8 +70,13 @@ def estimate(
             given = objective, theta, factor.root, model.class_weights
             spread = information.score_covariance(*given, sampling=sampling) @ roots
         # Sampling weights have no scale, so they stay in the units in which they were squared.
-        covariance = roots.T @ spread / (objective.total_weight if sampling else model.class_totals.sum())
-    kept, loss = np.tile(kept, objective.classes - 1), point.value + near * dot(point.gradient, step) / 2
+        covariance = (
+            roots.T @ spread / (objective.total_weight if sampling else model.class_totals.sum())
+        )
+    kept, loss = (
+        np.tile(kept, objective.classes - 1),
+        point.value + near * dot(point.gradient, step) / 2,
+    )
     places = np.maximum(np.cumsum(kept) - 1, 0)  # an aliased term's figures are blanked later
     return Estimate(
         as_terms(objective, theta)[0, places],
@@ -92,7 +97,9 @@ def _newton(objective: Objective, point: Point) -> _Newton:
 def _solved_further(objective: Objective, point: Point, *, warm: bool) -> tuple[Objective, _Newton]:
     """Separated rows are left out of the objective, so the other figures are their limits."""
     tol = np.clip(_AIM / (objective.rows.n * max(point.value, _AIM)), _LEAST_TOL, 1e-9)
-    solver = solve_fully(Auto(objective, tol, np.random.default_rng(0)), point.theta if warm else None)
+    solver = solve_fully(
+        Auto(objective, tol, np.random.default_rng(0)), point.theta if warm else None
+    )
     theta = solver.point.theta
     if solver.separation:
         objective = replace(objective, ruled_out=theta / _SEPARATED)

@@ -88,7 +88,7 @@ def descend(params: Params, slope: Params, learning_rate: Array) -> Params:
 
 def _row_gradients(params: Params, batch: Block) -> Params:
     def one_row(row: Block) -> Params:
-        x, y, weight, offset = row.astype(params.coef.dtype)
+        x, y, weight, offset, _ = row.astype(params.coef.dtype)
         # As a one-row matrix, x would have XLA transpose the whole batch.
         logits = project(params.coef, x) + params.intercept + (0 if offset is None else offset)
         residual = sums.family(params).loss_and_residual(logits[..., None], y[None])[1][..., 0]

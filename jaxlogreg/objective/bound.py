@@ -57,7 +57,9 @@ class Bound(NamedTuple):
 NONE = Bound(np.float64(np.inf), np.float64(0), np.False_, np.int32(0))
 
 
-def bound(objective: Objective, sample: Objective, factor: Factor, point: Point, goal: Any) -> Bound:
+def bound(
+    objective: Objective, sample: Objective, factor: Factor, point: Point, goal: Any
+) -> Bound:
     """The bound at `point`, by a `factor` made on `sample`. It is refined if it misses the goal."""
     xp, theta, view = objective.xp, point.theta, sample.view(point.theta)
     variances = factor.variances
@@ -66,7 +68,7 @@ def bound(objective: Objective, sample: Objective, factor: Factor, point: Point,
     paid, pinned = (variances == 0) & ~covered & (objective.l2 > 0), (variances == 0) & covered
     averaging = min(1, _NOISY_ROWS / objective.rows.n) ** 0.5
     # Times the allowance, this is about the square of what rounding adds to a row's move.
-    sensitivity = (variances * objective.sizes ** 2).sum()
+    sensitivity = (variances * objective.sizes**2).sum()
     sensitivity *= (objective.rows.n / sample.rows.n) ** 2
 
     def refine(state: tuple[Array, Array, Any, Bound]) -> tuple[Array, Array, Any, Bound]:

@@ -52,7 +52,9 @@ def describe_traced(X: Array, dtype: np.dtype, *, centre: bool) -> Columns:
 def describe(rows: Rows, *, centre: bool) -> Columns:
     """Describe the columns, and with `centre` shift those whose mean would swamp their spread."""
     most = ROWS if rows.sparse else min(ROWS, max(_ENTRIES // max(rows.width, 1), ROWS // 4))
-    block = rows.pilot(rows.n if rows.in_memory and rows.n < 20 * most else most, np.random.default_rng(0)).reweighted()
+    block = rows.pilot(
+        rows.n if rows.in_memory and rows.n < 20 * most else most, np.random.default_rng(0)
+    ).reweighted()
     counted = np.arange(len(block.y)) if block.weight is None else np.flatnonzero(block.weight)
     few = where_it_lies(block, 2)
     if len(counted) > most or block.weight is not None or few.accelerated:

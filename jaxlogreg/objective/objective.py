@@ -73,7 +73,9 @@ class Objective:
 
     # These follow from the rest. They are not made on demand, which might be inside a traced loop.
     total_weight: Any = field(init=False)
-    fitted: Array = field(init=False)  # which entries of theta's last axis are: all, or but the last
+    fitted: Array = field(
+        init=False
+    )  # which entries of theta's last axis are: all, or but the last
     smooth: Array = field(init=False)  # which of those have no L1 penalty
     unpenalised: Array = field(init=False)  # which have no penalty at all
     sizes: Array = field(init=False)  # of the columns, and 1 for the intercept

@@ -53,7 +53,9 @@ def verified(objective: Objective, direction: Array) -> Separation | None:
 
 def moves_far(objective: Objective, step: Array, limit: float) -> bool:
     """Whether a step changes some margin that counts by more than the limit."""
-    return bool(objective.rows.sum(_count_far, objective.view(step / limit), cost=objective.cost())[0])
+    return bool(
+        objective.rows.sum(_count_far, objective.view(step / limit), cost=objective.cost())[0]
+    )
 
 
 def weightiest(objective: Objective, direction: Array) -> list[int]:

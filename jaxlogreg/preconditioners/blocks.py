@@ -112,8 +112,11 @@ def _blocks(X: Array, curvatures: Array, least: Array, given: _Given) -> tuple[A
     variances, lengths = curvatures[:-1], xp.nan_to_num(curvatures[-1], posinf=0)
     lengths = 1 + lengths / xp.maximum(xp.median(lengths), 1e-30)
     size = min(ROWS_PER_COLUMN * side, n)
-    if isinstance(X, Csr):
-        X, given = X[:].toarray(given.columns), given._replace(columns=None)
+    if isinstance(X, Csr):  # its heavy columns, as a dense matrix
+        X, given = (
+            convert(X[:], given.shift.dtype).toarray(given.columns),
+            given._replace(columns=None),
+        )
 
     def block(of_class: tuple[Array, Array]) -> tuple[Array, Array]:
         """From a systematic sample, with chances in proportion to curvature times length."""

@@ -54,7 +54,9 @@ def build(
     entries = None if columns is None else np.append(columns, sample.width)
     matrix = hessian.matrix(sample, theta, floor=floor, columns=columns, rough=rough)
     unit, scale = equilibrated(sample, matrix, entries)
-    return factored(sample, theta, unit.astype(np.float32 if rough else sample.dtype), scale, entries)
+    return factored(
+        sample, theta, unit.astype(np.float32 if rough else sample.dtype), scale, entries
+    )
 
 
 def equilibrated(sample: Objective, matrix: Array, entries: Array = None) -> tuple[Array, Array]:
@@ -131,7 +133,9 @@ def precise(
     if fixed is None:
         root = _shortest(root, flat, data)
     variances, diagonal = np.einsum("ij,ij->j", root, root), matrix.diagonal().reshape(shape)
-    return Dense(root, theta, diagonal * free, variances.reshape(shape), False, len(flat), None, flat)
+    return Dense(
+        root, theta, diagonal * free, variances.reshape(shape), False, len(flat), None, flat
+    )
 
 
 def _with_penalty(

@@ -36,11 +36,16 @@ def draw(
     """In one pass. A direction that the factor has not seen counts as one of great leverage."""
     probes = rng.standard_normal((_PROBES, len(factor.root))) @ factor.root
     spread = np.append(objective.columns.spread, 1)
-    unseen = ((factor.diagonal == 0).all(0) if point.theta.ndim == 2 else factor.diagonal == 0)
+    unseen = (factor.diagonal == 0).all(0) if point.theta.ndim == 2 else factor.diagonal == 0
     missed = rng.standard_normal((_PROBES, *point.theta.shape)) * unseen * objective.fitted / spread
     probes = probes.reshape(missed.shape) + 1e6 * missed
     if factor.flat is not None and len(flat := factor.flat.reshape(-1, point.theta.size)):
-        flat = flat / np.linalg.norm((flat.reshape(-1, *missed.shape[1:]) * spread).reshape(flat.shape), axis=1)[:, None]
+        flat = (
+            flat
+            / np.linalg.norm(
+                (flat.reshape(-1, *missed.shape[1:]) * spread).reshape(flat.shape), axis=1
+            )[:, None]
+        )
         probes += 1e3 * (rng.standard_normal((_PROBES, len(flat))) @ flat).reshape(missed.shape)
     # The mean of |p - y| is about F, and twice the mean curvature.
     value = float(np.clip(point.value, 1e-10, 1))
@@ -48,7 +53,9 @@ def draw(
     limits = np.array([*limits, _MOST_LEVERAGE * size / value], objective.dtype)
     directions = unpack(np.concatenate([point.theta[None], probes / _PROBES**0.5]), objective.dtype)
     view, cost = objective.view(point.theta), objective.cost(2)
-    return objective.rows.host_view().draw([size], rng, _scores, view, directions, limits, cost=cost)
+    return objective.rows.host_view().draw(
+        [size], rng, _scores, view, directions, limits, cost=cost
+    )
 
 
 def _moments(block: Block, view: View, unit: Array) -> tuple[Array, ...]:

@@ -65,7 +65,12 @@ def rungs(objective: Objective, tol: float, memory: float) -> list[Rung]:
 
 
 def build(
-    rung: Rung, objective: Objective, sample: Objective, theta: Array, floor: Any, rough: bool = True
+    rung: Rung,
+    objective: Objective,
+    sample: Objective,
+    theta: Array,
+    floor: Any,
+    rough: bool = True,
 ) -> Preconditioner:
     if rung.dense and objective.l1 is not None:
         return lasso.build(sample, theta, floor=floor)

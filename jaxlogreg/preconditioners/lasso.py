@@ -57,7 +57,9 @@ class Lasso(NamedTuple):
             pull = gradient + penalty * signs
             step = -solve_within(unit, always | (signs != 0), pull)
             crossings = xp.where(step * signs < 0, -x / xp.where(step == 0, 1, step), xp.inf)
-            lengths = xp.append(xp.minimum(crossings.min(), 1), 0.5 ** xp.arange(_HALVINGS))[:, None]
+            lengths = xp.append(xp.minimum(crossings.min(), 1), 0.5 ** xp.arange(_HALVINGS))[
+                :, None
+            ]
             moves = xp.where(crossings <= lengths, -x, lengths * step)
             changes = matmul(moves, unit)
             gains = -((pull + changes / 2) * moves).sum(1)
@@ -68,7 +70,9 @@ class Lasso(NamedTuple):
             signs = xp.where(crossings <= lengths[best], 0, signs)
             count = xp.where(solved & ~(gains[best] > 0), _MOST_SOLVES, search.count + 1)
             decrease = search.decrease + gains[best]
-            return _Search(x + moves[best], gradient + changes[best], signs, solved, decrease, count)
+            return _Search(
+                x + moves[best], gradient + changes[best], signs, solved, decrease, count
+            )
 
         gradient, signs = point.gradient.ravel() * scale, xp.sign(start) * (penalty > 0)
         first = _Search(start, gradient, signs, np.False_, np.float64(0), np.int32(0))

@@ -88,7 +88,9 @@ def _from_data(problem: Problem, ratios: list[float], count: int, options: Optio
         scales = np.sqrt(np.where(variances > 0, variances, 1)) if options.standardize else None
         # In the units in which every penalised column has the same penalty.
         by_l2, by_l1 = per_column(1.0, 1.0, options.penalty_factor, scales, rows.width)
-        variances = np.where(by_l2 > 0, (variances + (not options.fit_intercept) * means**2) / by_l2, 0)
+        variances = np.where(
+            by_l2 > 0, (variances + (not options.fit_intercept) * means**2) / by_l2, 0
+        )
         slopes, varying = np.where(by_l1 > 0, slopes / by_l1, 0), variances > 0
     if not varying.any():
         variances, varying = np.ones(1), np.ones(1, bool)

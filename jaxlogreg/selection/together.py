@@ -30,7 +30,11 @@ class Fit(NamedTuple):
 def most_at_once(problem: Problem) -> int:
     rows = problem.rows
     parameters = (rows.width + 1) * (1 if len(problem.classes) == 2 else len(problem.classes))
-    return int(np.clip(_BYTES // (8 * rows.n + 400 * parameters + 8 * min(parameters, 4_000) ** 2), 1, _MOST))
+    return int(
+        np.clip(
+            _BYTES // (8 * rows.n + 400 * parameters + 8 * min(parameters, 4_000) ** 2), 1, _MOST
+        )
+    )
 
 
 def fit_together(whole: Problem, fits: Sequence[Fit]) -> list[tuple[Model, FitWarning | None]]:
@@ -51,9 +55,15 @@ def fit_together(whole: Problem, fits: Sequence[Fit]) -> list[tuple[Model, FitWa
         for fit in fits:
             task, scales = task_for(fit.problem, fit.options)
             objective = task.objective(columns)
-            theta = None if task.init is None else objective.centre(objective.from_params(task.init))
+            theta = (
+                None if task.init is None else objective.centre(objective.from_params(task.init))
+            )
             solver = default_solver(
-                objective, task.settings.tol, rng, may_ridge=task.may_ridge, sharing=sharing.among(fit.like)
+                objective,
+                task.settings.tol,
+                rng,
+                may_ridge=task.may_ridge,
+                sharing=sharing.among(fit.like),
             )
             members.append(Member(solver, theta, list(distinct).index(id(task.rows))))
             all_scales.append(scales)
@@ -67,4 +77,6 @@ def _side_by_side(columns: Sequence[Array]) -> Array:
     if all(column is columns[0] for column in columns):
         return columns[0]
     n = max(len(column) for column in columns if column is not None)
-    return np.stack([np.ones(n, np.float32) if each is None else np.asarray(each) for each in columns]).T
+    return np.stack(
+        [np.ones(n, np.float32) if each is None else np.asarray(each) for each in columns]
+    ).T

@@ -36,7 +36,13 @@ class Auto:
     point: Point  # the latest iterate
 
     def __init__(
-        self, objective: Objective, tol: float, rng: np.random.Generator, *, may_ridge: bool = False, sharing: Sharing | None = None
+        self,
+        objective: Objective,
+        tol: float,
+        rng: np.random.Generator,
+        *,
+        may_ridge: bool = False,
+        sharing: Sharing | None = None,
     ) -> None:
         """With `may_ridge`, separation is answered by minimising under a weak ridge."""
         self.objective, self._tol, self._rng, self._may_ridge = objective, tol, rng, may_ridge
@@ -110,7 +116,9 @@ class Auto:
         factor, objective = getattr(self.ladder, "current", None), self.objective
         if objective.rows.dtype != np.float32 or not isinstance(factor, Dense) or self.separation:
             return ()
-        stored = factor.diagonal + factor.diagonal[..., -1:] * np.append(objective.columns.shift, 0) ** 2
+        stored = (
+            factor.diagonal + factor.diagonal[..., -1:] * np.append(objective.columns.shift, 0) ** 2
+        )
         lost = np.atleast_2d(factor.variances * stored * 2.0**-46 > _DEPENDENT).any(0)
         return tuple(np.flatnonzero(lost[:-1]).tolist())
 
@@ -135,7 +143,11 @@ class Auto:
             raise ValueError("The loss overflows at the starting point. Rescale X, offset or init.")
         self.point = min(point, self._rival or point, key=lambda each: each.value)
         may_restart, self._may_restart, self._rival = self._may_restart, False, None
-        if may_restart and not point.value <= 2 * log(objective.classes) and point.theta[..., :-1].any():
+        if (
+            may_restart
+            and not point.value <= 2 * log(objective.classes)
+            and point.theta[..., :-1].any()
+        ):
             # So far out the curvature is no guide. If a sample led here, it lacks rows that matter.
             self.ladder.mistrust_sample(point)
             self._rival, self._trial = point, objective.null_model()
@@ -215,7 +227,9 @@ class Auto:
 
     def _prove(self, goal: float) -> tuple[bound.Bound, Dense]:
         found, factor = self.ladder.prove(self.point, goal)
-        if self.objective.dtype == np.float32 and not (found.interior or self.objective.l2[:-1].all()):
+        if self.objective.dtype == np.float32 and not (
+            found.interior or self.objective.l2[:-1].all()
+        ):
             found = found._replace(gap=inf, allowance=inf)  # see `doubted` in the bound
         if found.gap < self.gap(self.point):
             self._proof = self.point, float(found.gap)

@@ -43,7 +43,14 @@ def run(task: Task) -> Outcome | None:
     plan = loop.Plan.of(shapes, settings.tol, memory)
     free = bool(shapes.unpenalised[:-1].any())
     max_iter = min(settings.max_iter, _UNPENALISED_ITERATIONS if free else _MOST_ITERATIONS)
-    given = shapes.l2, shapes.l1, task.init, rows.class_totals, np.float64(settings.tol), np.int32(max_iter)
+    given = (
+        shapes.l2,
+        shapes.l1,
+        task.init,
+        rows.class_totals,
+        np.float64(settings.tol),
+        np.int32(max_iter),
+    )
     static = {"plan": plan, "fit_intercept": task.fit_intercept, "platform": rows.device.platform}
 
     def call(kernel: bool = True) -> Any:
@@ -62,7 +69,15 @@ def run(task: Task) -> Outcome | None:
     # No clock runs inside the program, so its time is shared out by passes.
     seconds = started + (rows.meter.seconds - started) * counts / passes
     history = History(values, norms, before + counts.astype(int), seconds)
-    last = Iterate(int(iterations), Params(*map(np.array, params)), values[-1], norms[-1], float(gap), rows.meter.passes, seconds[-1])
+    last = Iterate(
+        int(iterations),
+        Params(*map(np.array, params)),
+        values[-1],
+        norms[-1],
+        float(gap),
+        rows.meter.passes,
+        seconds[-1],
+    )
     return Outcome(last, "converged" if proved else "stopped", history, rows.meter.used_kernel)
 
 
@@ -81,12 +96,17 @@ def program(
     kernel: bool,
 ) -> tuple[Any, ...]:
     """The parameters, the gap, whether it is proved, the iterations, the passes, and the history."""
-    rows, dtype = TracedRows(data, len(class_totals), platform, kernel=kernel), arithmetic_for(data.X.dtype)
+    rows, dtype = (
+        TracedRows(data, len(class_totals), platform, kernel=kernel),
+        arithmetic_for(data.X.dtype),
+    )
     rows.class_totals = class_totals
     columns = describe_traced(data.X, dtype, centre=fit_intercept)
     objective = Objective(rows, columns, l2, l1, fit_intercept, dtype, kernel)
     theta = None if init is None else objective.centre(objective.from_params(init))
-    run = loop.minimise(objective, plan, theta, tol=tol, max_iter=max_iter, record=_MOST_ITERATIONS + 1)
+    run = loop.minimise(
+        objective, plan, theta, tol=tol, max_iter=max_iter, record=_MOST_ITERATIONS + 1
+    )
     # Without L2 on every column, whatever the factor did not resolve is left to the host.
     proved = run.done & ((l2[:-1] > 0).all() | (run.interior & (run.deficiency == 0)))
     gap = jnp.where(proved, relative(run.gap, run.point.value), jnp.inf)

@@ -90,7 +90,9 @@ def run(
         return Driver(solver, solver, settings, checkpoint, watch, earlier).run(theta)
 
     def reference(theta: Array | None) -> Auto:
-        solver = Auto(objective, max(_REFERENCE * settings.tol, 1e-15) if settings.tol else TOL, rng)
+        solver = Auto(
+            objective, max(_REFERENCE * settings.tol, 1e-15) if settings.tol else TOL, rng
+        )
         with objective.rows.meter.paused():
             return solve_fully(solver, None if theta is None else objective.centre(theta))
 
@@ -98,7 +100,9 @@ def run(
     # The method needs float64 where the default solver did, unless its tol is loose.
     stepped = judge.objective if judge and settings.tol < MINIBATCH_TOL else objective
     method = _first_order(task.solver, stepped, settings, own_rng)
-    return Driver(method, judge or (lambda _: reference(None)), settings, checkpoint, watch).run(theta)
+    return Driver(method, judge or (lambda _: reference(None)), settings, checkpoint, watch).run(
+        theta
+    )
 
 
 def _first_order(

@@ -57,14 +57,23 @@ class Ladder:
     _sample: Objective
 
     def __init__(
-        self, objective: Objective, tol: float, rng: np.random.Generator, sharing: Sharing | None = None
+        self,
+        objective: Objective,
+        tol: float,
+        rng: np.random.Generator,
+        sharing: Sharing | None = None,
     ) -> None:
         """Among fits that share their passes, the first rung is a preconditioner that they share."""
         self._objective, self._rng, self._memory = objective, rng, objective.rows.spare_bytes
         self.plan, self._tol = loop.Plan.of(objective, tol, self._memory), tol
         self._rungs, self._sharing = list(self.plan.rungs), sharing or Sharing(1)
         self._discount = min(self._sharing.fits, _SHARED_PASS) ** 0.5 if sharing else 1
-        if sharing and sharing.fits > 1 and objective.l1 is None and objective.rows.n > ladder.SMALL:
+        if (
+            sharing
+            and sharing.fits > 1
+            and objective.l1 is None
+            and objective.rows.n > ladder.SMALL
+        ):
             self._rungs.insert(0, _BORROWED)
         self._precise = self._by_importance = self._renewed = False
         self._built: Point | None = None
@@ -96,7 +105,9 @@ class Ladder:
         uneven = importance.is_needed(smooth, theta, size)
         if not uneven and 1.5 * pilot.rows.n > size:
             return theta
-        factor = dense.build(loop.with_slight_ridge(smooth, typical), theta, floor=step.FLOOR, rough=True)
+        factor = dense.build(
+            loop.with_slight_ridge(smooth, typical), theta, floor=step.FLOOR, rough=True
+        )
         if uneven:
             self._draw_by_importance(pilot.evaluate(theta), factor, size)
         else:
@@ -121,7 +132,9 @@ class Ladder:
     def improve(self, state: State, aim: float, *, urgent: bool) -> bool:
         """Make a better preconditioner, if that pays or is `urgent`. Returns whether it did."""
         objective, rung = self._objective, self._rung
-        if len(self._rungs) > 1 and (urgent or step.is_slow(objective, state, aim, self._rungs[1].cost * self._discount)):
+        if len(self._rungs) > 1 and (
+            urgent or step.is_slow(objective, state, aim, self._rungs[1].cost * self._discount)
+        ):
             self._climb()
         elif not (urgent or step.should_rebuild(objective, state, aim, rung, self._passes)):
             return False
@@ -176,7 +189,9 @@ class Ladder:
     def proof_needs_float64(self) -> bool:
         """Whether there are directions whose curvature neither a factor nor a penalty shows."""
         if not self._rung.dense:
-            return self._free is None or bool((self._objective.l2[:-1] == 0).sum() > len(self._free))
+            return self._free is None or bool(
+                (self._objective.l2[:-1] == 0).sum() > len(self._free)
+            )
         flat = getattr(self.current, "flat", None)
         return flat is not None and len(flat) > 0
 
@@ -188,7 +203,11 @@ class Ladder:
         objective, free = self._objective, self._free
         if self._rung.dense:
             factor = self.current
-            factor = factor.on_support(self._sample, point.theta) if isinstance(factor, Lasso) else factor
+            factor = (
+                factor.on_support(self._sample, point.theta)
+                if isinstance(factor, Lasso)
+                else factor
+            )
             if objective.l1 is not None and (self._precise or factor.weak):
                 factor, self._precise = self._precise_factor(point.theta), True
             return loop.prove(objective, self._sample, factor, point, goal)
@@ -206,7 +225,9 @@ class Ladder:
     def build_at_zero(self, other: Objective) -> Any:
         """A preconditioner of the present kind, for another objective on the same rows."""
         rung = Rung(3.0) if self._rung is _BORROWED else self._rung
-        return ladder.build(rung, other, replace(other, rows=self._sample.rows), other.zeros(), None, rough=False)
+        return ladder.build(
+            rung, other, replace(other, rows=self._sample.rows), other.zeros(), None, rough=False
+        )
 
     def moves_far(self, state: State) -> bool:
         """Whether the next step would move a margin of the sample far."""
@@ -245,7 +266,9 @@ class Ladder:
         size = 2 * self._sample.rows.n if self._by_importance else self.plan.sample_size
         factor = self.current if self._built is not None else None
         if not isinstance(factor, Dense):
-            smooth = loop.with_slight_ridge(replace(self._sample, l1=None), self._objective.columns.typical())
+            smooth = loop.with_slight_ridge(
+                replace(self._sample, l1=None), self._objective.columns.typical()
+            )
             factor = dense.build(smooth, point.theta, floor=step.FLOOR)
         self._draw_by_importance(point, factor, size)
 
@@ -262,7 +285,9 @@ class Ladder:
 
     def _precise_factor(self, theta: Array, floor: float | None = None) -> Dense:
         l1 = self._objective.l1
-        return dense.precise(self._sample, theta, floor=floor, fixed=None if l1 is None else (theta == 0) & (l1 > 0))
+        return dense.precise(
+            self._sample, theta, floor=floor, fixed=None if l1 is None else (theta == 0) & (l1 > 0)
+        )
 
     def _rebuild(self, state: State) -> None:
         self._passes += int(state.progress.passes)

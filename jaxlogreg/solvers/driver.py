@@ -107,7 +107,10 @@ class Driver:
         if self._watch:
             with self._meter.paused():
                 own = self._judge.estimate if self._judge is self._method else inf
-                if self._watch(self._iterate(point, min(own, self._gap(point)))) and not self.status:
+                if (
+                    self._watch(self._iterate(point, min(own, self._gap(point))))
+                    and not self.status
+                ):
                     self.status = "stopped"
                     self._save(point, surely=True)
         return bool(self.status)
@@ -115,7 +118,9 @@ class Driver:
     def outcome(self, point: Point) -> Outcome:
         tol, objective = self._settings.tol, self._method.objective
         with self._meter.paused():
-            judge = self._judge = self._judge if isinstance(self._judge, Auto) else self._judge(point.theta)
+            judge = self._judge = (
+                self._judge if isinstance(self._judge, Auto) else self._judge(point.theta)
+            )
             judge.conclude()
         found = judge.separation
         if found and judge.ridge is not None and not found.complete:
@@ -177,4 +182,6 @@ class Driver:
     def _iterate(self, point: Point, gap: float) -> Iterate:
         value, norm, passes, seconds = self._records[-1]
         gap = float(relative(gap, point.value))
-        return Iterate(len(self._records) - 1, self._params(point), value, norm, gap, passes, seconds)
+        return Iterate(
+            len(self._records) - 1, self._params(point), value, norm, gap, passes, seconds
+        )

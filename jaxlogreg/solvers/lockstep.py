@@ -41,17 +41,25 @@ def solve_together(rows: Rows, members: Sequence[Member], settings: Settings) ->
         trials[active] = list(thetas.values())
         # On a device, another number of fits would be compiled anew.
         read = active if isinstance(rows, HostRows) else list(range(len(members)))
-        widest = max((members[i].solver.objective for i in active), key=lambda each: each.dtype.itemsize)
+        widest = max(
+            (members[i].solver.objective for i in active), key=lambda each: each.dtype.itemsize
+        )
         losses, gradients = sum_together(widest, rows, trials[read], columns[read])
         for i, loss, gradient in zip(read, losses, gradients, strict=True):
             solver, driver = members[i].solver, drivers[i]
-            if i in thetas and solver.advance(solver.objective.point(thetas[i], loss, gradient.copy())):
+            if i in thetas and solver.advance(
+                solver.objective.point(thetas[i], loss, gradient.copy())
+            ):
                 driver.observe(solver.point)
                 driver.status = driver.status or ("stalled" if solver.stalled else None)
-    return [driver.outcome(each.solver.point) for driver, each in zip(drivers, members, strict=True)]
+    return [
+        driver.outcome(each.solver.point) for driver, each in zip(drivers, members, strict=True)
+    ]
 
 
-def sum_together(objective: Objective, rows: Rows, thetas: Array, columns: Array) -> tuple[Array, Array]:
+def sum_together(
+    objective: Objective, rows: Rows, thetas: Array, columns: Array
+) -> tuple[Array, Array]:
     """Each theta's summed loss and its gradient, in one pass."""
     by_class = thetas if objective.classes == 2 else thetas.swapaxes(0, 1)
     cost = Cost(_SMALLER_BLOCKS * len(thetas) * objective.logits_per_row, least_rows=256)

@@ -72,7 +72,13 @@ class Run(NamedTuple):
 
 
 def minimise(
-    objective: Objective, plan: Plan, theta: Array | None, *, tol: Any, max_iter: Any, record: int = 0
+    objective: Objective,
+    plan: Plan,
+    theta: Array | None,
+    *,
+    tol: Any,
+    max_iter: Any,
+    record: int = 0,
 ) -> Run:
     """Climb the ladder until the bound is within tol. So many iterates are recorded."""
     rows, cold = objective.rows, theta is None
@@ -186,7 +192,9 @@ def descend(
 
         def stepping(carry: tuple[step.State, Run]) -> Any:
             near, climbs, rebuilds = verdicts(carry[0])
-            return ~(near | climbs | rebuilds | step.is_stuck(carry[0])) & (carry[1].iterations < max_iter)
+            return ~(near | climbs | rebuilds | step.is_stuck(carry[0])) & (
+                carry[1].iterations < max_iter
+            )
 
         def advance(carry: tuple[step.State, Run]) -> tuple[step.State, Run]:
             state, counts = carry
@@ -214,7 +222,9 @@ def descend(
                 done=wanted & (found.gap <= goal(point)),
                 interior=found.interior & rung.dense,
                 deficiency=xp.where(factor.weak, factor.deficiency, 0),
-                looseness=select(near, step.looseness(xp, state, found, run.looseness), run.looseness),
+                looseness=select(
+                    near, step.looseness(xp, state, found, run.looseness), run.looseness
+                ),
                 passes=new.passes + reads[1] * found.reads,
             )
         return new, builds + 1, stuck | climbs | (new.iterations >= max_iter)

@@ -27,7 +27,9 @@ _LP_ROWS, _LP_DIRECTIONS = 5_000, 200
 type Build = Callable[[Objective], dense.Dense | Blocks | Diagonal]
 
 
-def by_projection(objective: Objective, theta: Array, margin: float, build: Build) -> Separation | None:
+def by_projection(
+    objective: Objective, theta: Array, margin: float, build: Build
+) -> Separation | None:
     """Pairs of a row and a rival count as separated if theta gives them more than this margin.
 
     `build` makes a preconditioner for an objective's Hessian at zero.
@@ -49,7 +51,9 @@ def by_linear_program(objective: Objective, theta: Array, margin: float) -> Sepa
     flat = dense.precise(design, design.zeros(), fixed=fixed).flat.reshape(-1, *theta.shape)
     if not 0 < len(flat) <= _LP_DIRECTIONS:
         return None
-    basis = np.linalg.qr((flat * typical).reshape(len(flat), -1).T)[0].T.reshape(flat.shape) / typical
+    basis = (
+        np.linalg.qr((flat * typical).reshape(len(flat), -1).T)[0].T.reshape(flat.shape) / typical
+    )
     given = objective.view(theta, float), unpack(basis, float), 1 / typical[:-1]
     rows, rng = objective.rows.host_view(), np.random.default_rng(0)
     sample = rows.draw([_LP_ROWS], rng, _is_moved, *given, cost=objective.cost(len(basis)))

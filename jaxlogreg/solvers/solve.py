@@ -69,15 +69,25 @@ def solve(
     (True, 1.386)
     """
     if not (isinstance(classes, int | np.integer) and classes >= 2):
-        raise ValueError(f"classes must be a whole number from 2 up, and not traced; not {classes}.")
+        raise ValueError(
+            f"classes must be a whole number from 2 up, and not traced; not {classes}."
+        )
     if not isinstance(fit_intercept, bool | np.bool_):
-        raise ValueError(f"fit_intercept must be True or False, and not traced; not {fit_intercept}.")
+        raise ValueError(
+            f"fit_intercept must be True or False, and not traced; not {fit_intercept}."
+        )
     if hasattr(X, "tocsr"):
         raise ValueError("solve takes a dense X. For a sparse one, use fit.")
-    given = jax.tree.map(copied, (X, y, sample_weight, offset, init), is_leaf=lambda a: type(a) is list)
-    X, y, sample_weight, offset, init = jax.tree.map(jnp.asarray, given, is_leaf=lambda a: type(a) is list)
+    given = jax.tree.map(
+        copied, (X, y, sample_weight, offset, init), is_leaf=lambda a: type(a) is list
+    )
+    X, y, sample_weight, offset, init = jax.tree.map(
+        jnp.asarray, given, is_leaf=lambda a: type(a) is list
+    )
     place = jax.config.jax_default_device or jax.default_backend()
-    static = _Static(int(classes), bool(fit_intercept), _is_zero(l2), getattr(place, "platform", place))
+    static = _Static(
+        int(classes), bool(fit_intercept), _is_zero(l2), getattr(place, "platform", place)
+    )
     penalties = jnp.asarray(l2), None if _is_zero(l1) else jnp.asarray(l1)
     return _solve(Block(X, y, sample_weight, offset), *penalties, init, tol, max_iter, static)
 
@@ -108,13 +118,17 @@ def _solve(
             kept = [rung for rung in plan.rungs[1:] if rung.cost <= _DEAREST]
             plan = plan._replace(rungs=(plan.rungs[0], *kept))
         tol = _TOLS[dtype.name] if tol is None else tol
-        theta, limits = jax.lax.stop_gradient((init, (tol, _MAX_ITER if max_iter is None else max_iter)))
+        theta, limits = jax.lax.stop_gradient(
+            (init, (tol, _MAX_ITER if max_iter is None else max_iter))
+        )
         run = loop.minimise(fixed, plan, theta, tol=limits[0], max_iter=limits[1])
 
         valid &= run.point.value < jnp.inf
         exists = loop.has_optimum(fixed, run, _collinear(fixed, run) if plan.rungs[-1].dense else 0)
         # The parameters are rounded to the dtype, which matters where columns were shifted.
-        rounded = jnp.finfo(dtype).eps * (abs(run.point.theta[..., :-1] * fixed.columns.shift)).sum(-1)
+        rounded = jnp.finfo(dtype).eps * (abs(run.point.theta[..., :-1] * fixed.columns.shift)).sum(
+            -1
+        )
         gap = (jnp.sqrt(run.gap) + jnp.sqrt((rounded**2).mean() / 8)) ** 2
         gap = jnp.where(valid, jnp.where(exists, relative(gap, run.point.value), jnp.inf), jnp.nan)
         theta = _implicit(objective, fixed, plan, run.point.theta, gap < jnp.inf)

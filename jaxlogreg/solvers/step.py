@@ -67,7 +67,9 @@ class State(NamedTuple):
     progress: Progress
 
 
-def start(objective: Objective, preconditioner: Preconditioner, point: Point, memory: Memory) -> State:
+def start(
+    objective: Objective, preconditioner: Preconditioner, point: Point, memory: Memory
+) -> State:
     """A Hessian knows better than the memory, which is kept only beside parts of one."""
     memory = memory.cleared() if isinstance(preconditioner, Dense | Lasso) else memory
     line = _new_line(objective, preconditioner, point, memory, np.float64(1), np.True_)
@@ -98,7 +100,9 @@ def step(objective: Objective, preconditioner: Preconditioner, state: State, new
     parabola &= (state.progress.ratio > _LINEAR) & (accepted | state.accepted)
     best = -derivative / sy
     # Otherwise the search goes on along the line, until the derivative has flattened (Wolfe's rule).
-    newton = isinstance(preconditioner, Dense) & (state.memory.count == 0) & (line.longest == xp.inf)
+    newton = (
+        isinstance(preconditioner, Dense) & (state.memory.count == 0) & (line.longest == xp.inf)
+    )
     steep = derivative + sy < select(newton, *_STEEP) * derivative
     extends = accepted & ~parabola & steep & (line.length < line.longest)
     retreats = ~accepted & ~parabola & (line.first | (line.extending & (rise > -derivative)))
@@ -125,7 +129,9 @@ def step(objective: Objective, preconditioner: Preconditioner, state: State, new
 
     shorter = line._replace(length=line.length * _shorter(xp, rise, derivative, sy))
     shorter, left = shorter._replace(longest=line.length), line.longest - line.length
-    longer = line._replace(base=new, length=xp.minimum(_LONGER * line.length, left / 2), longest=left)
+    longer = line._replace(
+        base=new, length=xp.minimum(_LONGER * line.length, left / 2), longest=left
+    )
     longer = longer._replace(first=np.False_, extending=np.True_)
     line = cond(~(extends | retreats), next_line, select(extends, longer, shorter))
     progress = _progress(objective, preconditioner, state, point, line, accepted)
@@ -133,7 +139,11 @@ def step(objective: Objective, preconditioner: Preconditioner, state: State, new
 
 
 def is_near(
-    objective: Objective, preconditioner: Preconditioner, state: State, goal: Any, polish: bool = True
+    objective: Objective,
+    preconditioner: Preconditioner,
+    state: State,
+    goal: Any,
+    polish: bool = True,
 ) -> Any:
     """Whether the estimate is within `goal`. Small data is then polished, while that is quick."""
     progress = state.progress
@@ -195,7 +205,9 @@ def _new_line(
         direction = -direction
         derivative = dot(gradient, direction)
     longest = np.float64(np.inf if objective.l1 is None else 1)
-    return Line(base, direction, np.float64(1), longest, abs(derivative) / 2, scale, first, np.False_)
+    return Line(
+        base, direction, np.float64(1), longest, abs(derivative) / 2, scale, first, np.False_
+    )
 
 
 def _trial(objective: Objective, preconditioner: Preconditioner, line: Line) -> Array:
@@ -217,7 +229,9 @@ def _shorter(xp: Any, rise: Any, derivative: Any, sy: Any) -> Any:
     return select(rise < xp.inf, xp.fmin(xp.maximum(guess, 1e-4), 0.7), 0.01)
 
 
-def _estimate(objective: Objective, preconditioner: Preconditioner, point: Point, line: Line) -> Any:
+def _estimate(
+    objective: Objective, preconditioner: Preconditioner, point: Point, line: Line
+) -> Any:
     if isinstance(preconditioner, Dense):
         gradient = objective.subgradient(point.theta, point.gradient)
         return abs(dot(gradient, preconditioner.apply(objective, gradient))) / 2
@@ -237,9 +251,13 @@ def _progress(
     accepted: Any,
 ) -> Progress:
     xp, old = objective.xp, state.progress
-    estimate = cond(accepted, lambda: _estimate(objective, preconditioner, point, line), old.estimate)
+    estimate = cond(
+        accepted, lambda: _estimate(objective, preconditioner, point, line), old.estimate
+    )
     ratio, passes = xp.fmin(xp.maximum(estimate / old.estimate, 1e-30), 1e3), old.passes + 1
     pace = old.pace + (xp.log(ratio) - old.pace) * xp.minimum(3 / (passes + 2), 1)
     gained = (state.point.value - point.value > point.noise) | (estimate < 0.9 * old.least)
     least = select(gained, estimate, old.least)
-    return Progress(estimate, xp.fmin(least, old.least), ratio, pace, passes, select(gained, 0, old.idle + 1))
+    return Progress(
+        estimate, xp.fmin(least, old.least), ratio, pace, passes, select(gained, 0, old.idle + 1)
+    )

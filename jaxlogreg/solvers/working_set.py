@@ -47,7 +47,9 @@ class WorkingSet(Auto):
         if changed := wanted.any() or not len(self._entries):
             self._choose()
         part = self._part
-        goal = max(self._estimate * _GAIN ** (1 if changed else 3), self._goal / 2 / self._looseness)
+        goal = max(
+            self._estimate * _GAIN ** (1 if changed else 3), self._goal / 2 / self._looseness
+        )
         for _ in range(_MOST_STEPS):
             if not part.step(part.point) or _gap(part.objective, part.point) <= goal:
                 break

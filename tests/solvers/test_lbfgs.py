@@ -19,7 +19,9 @@ def updated_inverse_times(pairs, slope, diagonal):
 @pytest.mark.parametrize(("width", "error"), [(7, 1e-12), (50_001, 1e-4)])
 def test_the_direction_is_that_of_bfgs_on_the_last_pairs(width, error, order):
     rng, history = np.random.default_rng(0), []
-    slope, diagonal, curvature = (np.array(rng.uniform(1, 3, (3, width)), order=order) for _ in "abc")
+    slope, diagonal, curvature = (
+        np.array(rng.uniform(1, 3, (3, width)), order=order) for _ in "abc"
+    )
     memory = Memory.empty(slope, 4)
     for number in range(9):
         if number == 6:

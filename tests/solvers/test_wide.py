@@ -248,7 +248,9 @@ def test_many_classes_of_very_different_sizes():
     model, tight = (fit(X[kept], y[kept], l2=1e-4, tol=tol) for tol in (None, 1e-10))
     assert model.status == "converged"
     assert model.passes < 100
-    found, best = (oracle.objective(each.params, X[kept], y[kept], l2=1e-4) for each in (model, tight))
+    found, best = (
+        oracle.objective(each.params, X[kept], y[kept], l2=1e-4) for each in (model, tight)
+    )
     assert found <= best * (1 + model.gap)
 
 
