@@ -37,6 +37,7 @@ class SplitRows(ResidentRows):
         self._parts = [DeviceRows(part, classes) for part in held]
         self.device = self._parts[0].device
         self.accelerated = self._parts[0].accelerated
+        self.in_place = False
         self._visitor_bytes = visitor_bytes(self.device)
 
     def sum(self, function: BlockFunction, *args: Any, cost: Cost) -> tuple[Array, ...]:

@@ -86,9 +86,11 @@ def bound(
         # Where a move was cut short, the factor may overstate the curvature, and float32's errors
         # are large enough to hide behind that.
         doubted = (cut > 0) & (objective.l2 > 0) & (objective.dtype == np.float32)
-        inverse = xp.where(doubted, 1 / xp.where(doubted, 2 * objective.l2, 1), variances)
+        worst = xp.where(doubted, (abs(excused) + noise) ** 2 / xp.where(doubted, 2 * objective.l2, 1), 0)
+        resolved = xp.where(paid, 0, excused)
         curvature = xp.maximum(factor.diagonal, sizes**2 / xp.maximum(sizes[..., -1].mean(), 1e-30))
-        allowance = dot((abs(excused) + noise) ** 2, inverse) / 2
+        allowance = abs(dot(resolved, factor.apply(objective, resolved))) + dot(noise**2, variances)
+        allowance += xp.where(paid, 0, worst).sum() / 2
         allowance += objective.eps**2 * dot(theta**2, curvature)
         gap = penalty_gap(objective, point, gradient - excused, divergence)
         gap = (xp.sqrt(gap) + xp.sqrt(allowance)) ** 2
@@ -128,6 +130,11 @@ def penalty_gap(objective: Objective, point: Point, gradient: Array, rest: Any =
     gap = rest + (l1 * abs(theta) - l1_slope * theta + terms).sum()
     tau = xp.where(strict & (excess != 0), abs(excess) / (l1 + abs(excess)), 0).max()
     return xp.where(tau < 1, abs(gap) + tau * point.value, xp.inf)[()]
+
+
+def penalty_estimate(objective: Objective, point: Point) -> Any:
+    """What the bound without a Hessian will be, but for the unpenalised entries' small part."""
+    return penalty_gap(objective, point, point.gradient * ~objective.unpenalised)
 
 
 def relative(gap: Any, value: Any) -> Any:

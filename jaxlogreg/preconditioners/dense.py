@@ -165,10 +165,11 @@ def _shortest(root: Array, flat: Array, diagonal: Array) -> Array:
     """Of steps that differ by a flat direction, take the shortest: equal columns share equally."""
     if not len(flat):
         return root
-    spread = np.sqrt(diagonal * (np.arange(diagonal.shape[-1]) < diagonal.shape[-1] - 1)).ravel()
+    is_column = np.resize(np.arange(diagonal.shape[-1]) < diagonal.shape[-1] - 1, diagonal.size)
+    spread = np.sqrt(diagonal.ravel()) * is_column
     along = np.linalg.lstsq((flat * spread).T, (root * spread).T, rcond=None)[0]
     root = root - along.T @ flat
     # All of a constant column's part goes to the intercept; its coefficient is to stay exactly 0.
     largest = np.abs(root * spread).max(0, initial=0)
-    root[:, (largest < 1e-12) & (spread > 0) & flat.any(0)] = 0
+    root[:, (largest < 1e-12) & is_column & flat.any(0)] = 0
     return root

@@ -4,6 +4,7 @@ That is: growing samples, float64 where float32 falls short, and the search for 
 solver asks for one pass at a time, so that several fits can share their passes.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from math import inf, log
 from typing import Any
@@ -16,7 +17,7 @@ from jaxlogreg.objective.objective import Objective, Point, dot
 from jaxlogreg.objective.separation import Separation
 from jaxlogreg.preconditioners.dense import Dense
 from jaxlogreg.solvers import separation as search
-from jaxlogreg.solvers import step
+from jaxlogreg.solvers import row_space, step
 from jaxlogreg.solvers.climbing import Ladder, Sharing
 from jaxlogreg.solvers.lbfgs import Memory
 
@@ -26,6 +27,7 @@ _FIRST_LOOK = 4  # the iteration at which to look for separation; later ones gro
 _LOW_LOSS, _TAIL = 0.3, 0.02  # F against the classes' entropy; and the decrement against F
 _MARGINS = 3, 25  # beyond which a row may be separated: at least, and at most
 _DEPENDENT = 1.0  # the squared ratio of a column's rounding error to its part that no other has
+_MOST_STEPS = 500  # on a smaller problem
 _TRIES = 4  # to bound the gap of a separated fit
 
 
@@ -59,6 +61,8 @@ class Auto:
         if self._undecided and not self.separation:
             self._note(separation.by_single_columns(self.objective))
         self.ladder = Ladder(self.objective, max(self._tol, _LEAST_TOL), self._rng, self._sharing)
+        if theta is None and not self.ladder.plan.rungs[0].dense and row_space.suits(self.objective):
+            theta = row_space.optimum(self.objective, self._solve_reduced)
         self._trial, self._state = self.ladder.first_theta(theta), None
         self._memory = Memory.empty(self._trial, self.ladder.plan.history_length)
         self._looseness, self._rival, self._may_restart = self.ladder.looseness, None, True
@@ -135,6 +139,19 @@ class Auto:
     @property
     def _goal(self) -> float:
         return self._tol * self.point.value / (1 + self._tol)
+
+    def _solve_reduced(self, objective: Objective) -> Array:
+        solver = Auto(objective, 0.0, self._rng)
+        solver.start(None)
+        return solver.descend(lambda point: max(self._tol, _LEAST_TOL) * point.value / 4)
+
+    def descend(self, goal: Callable[[Point], float]) -> Array:
+        """Step until the penalty alone would vouch for a gap within the goal, as a wider fit needs."""
+        for _ in range(_MOST_STEPS):
+            gap = bound.penalty_estimate(self.objective, self.point)
+            if gap <= goal(self.point) or not self.step(self.point):
+                break
+        return self.point.theta
 
     def _enter(self, point: Point) -> bool:
         """Start stepping at a point. Returns False if the null model is to be tried first."""

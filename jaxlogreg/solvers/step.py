@@ -238,8 +238,7 @@ def _estimate(
     if isinstance(preconditioner, Lasso):
         return line.decrement
     # Without a Hessian the penalty must vouch for the fit; the bound adds little to its part.
-    penalised = point.gradient * ~objective.unpenalised
-    return line.decrement + bound.penalty_gap(objective, point, penalised)
+    return line.decrement + bound.penalty_estimate(objective, point)
 
 
 def _progress(

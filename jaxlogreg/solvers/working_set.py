@@ -16,7 +16,6 @@ from jaxlogreg.solvers.auto import Auto
 
 _LEAST_COLUMNS, _GROWTH = 100, 2  # of a set; and its size, as a multiple of the columns in use
 _GAIN = 0.1  # of the gap, that an iteration leaves while the set may still change
-_MOST_STEPS = 200  # for one iteration
 
 
 def default_solver(objective: Objective, tol: float, *args: Any, **options: Any) -> Auto:
@@ -50,18 +49,15 @@ class WorkingSet(Auto):
         goal = max(
             self._estimate * _GAIN ** (1 if changed else 3), self._goal / 2 / self._looseness
         )
-        for _ in range(_MOST_STEPS):
-            if not part.step(part.point) or _gap(part.objective, part.point) <= goal:
-                break
         theta = objective.zeros()
-        theta[..., self._entries] = part.point.theta
+        theta[..., self._entries] = part.descend(lambda _: goal)
         self.stalled = part.stalled and not changed
         return theta
 
     def advance(self, new: Point) -> bool:
         if not new.value < np.inf:
             raise ValueError("The loss overflows at the starting point. Rescale X, offset or init.")
-        self.point, self._started, self._estimate = new, True, _gap(self.objective, new)
+        self.point, self._started, self._estimate = new, True, bound.penalty_estimate(self.objective, new)
         if self._tol and (self.stalled or self._estimate * self._looseness <= self._goal):
             self.finished = self._prove(self._goal)[0].gap <= self._goal
             self._looseness *= 4
@@ -81,8 +77,3 @@ class WorkingSet(Auto):
         self._entries = np.append(columns, objective.width)
         self._part = Auto(objective.restricted(columns), 0.0, self._rng)
         self._part.start(theta[..., self._entries])
-
-
-def _gap(objective: Objective, point: Point) -> float:
-    """What the bound will be, but for the intercept's small part."""
-    return float(bound.penalty_gap(objective, point, point.gradient * ~objective.unpenalised))

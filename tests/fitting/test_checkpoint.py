@@ -153,7 +153,7 @@ def test_a_file_that_is_no_checkpoint_is_left_alone(path):
     fit(X, Y, checkpoint=path).save(model := path.with_name("model"))
     np.savez(remembering := io.BytesIO(), **np.load(io.BytesIO(path.read_bytes())), memory=0)
     whole = path.read_bytes()
-    flipped = whole.replace(np.float64(2).tobytes(), np.float64(3).tobytes())
+    flipped = whole.replace(np.load(io.BytesIO(whole))["coef"].tobytes(), np.ones(4).tobytes())
     damaged = [bytearray(whole), bytearray(remembering.getvalue())]
     damaged[0][whole.index(b"PK\x01\x02") + 8] ^= 1  # "the member is encrypted"
     damaged[1][damaged[1].rindex(b"records.npy") - 13] ^= 64  # a comment that covers the memory

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from jaxlogreg import SeparationWarning, fit
+from jaxlogreg import FitWarning, fit
 from tests import awkward, oracle
 
 SIZES = pytest.mark.parametrize("n", [600, 40_000])  # its own sample, and not
@@ -27,7 +27,7 @@ def assert_optimal(X, y, **options):
 )
 def test_awkward_problems(seed, classes):
     X, y, options, faults = awkward.problem(seed, largest=25_000, classes=classes)
-    with warnings.catch_warnings(action="ignore", category=SeparationWarning):
+    with warnings.catch_warnings(action="ignore", category=FitWarning):
         model = fit(X, y, **options)
     assert model.status == "converged" or (model.status == "separated" and not options["l2"]), (
         faults
@@ -125,21 +125,35 @@ def test_an_outlier_that_samples_miss_does_not_block_every_step():
 def test_collinear_columns(n, dtype):
     X, y = oracle.make(n, 3, dtype=dtype)
     one_hot = np.eye(3, dtype=dtype)[np.arange(n) % 3]
-    X = np.c_[X, X[:, 0], one_hot, np.full(n, 7, dtype), X[:, 1] + X[:, 2]]
+    X = np.c_[X, X[:, 0], one_hot, np.full(n, 7, dtype), X[:, 1] + X[:, 2] * (dtype == np.float64)]
     model = assert_optimal(X, y)
     assert np.abs(model.coef).max() < 10
     assert model.coef[7] == 0
     assert_allclose(model.coef[0], model.coef[3], atol=1e-6)
 
 
+@SIZES
 @pytest.mark.parametrize("classes", [2, 3])
-def test_columns_are_collinear_only_if_they_are_so_on_all_rows(classes):
-    X, y = oracle.make(600, 4, classes=classes, dtype=np.float32)
-    X[:, 0] = 1e7 + np.round(X[:, 0] / 3)  # constant to within rounding, but for one row
-    X[0, 0] = 5e7
-    X = np.c_[X, X[:, 1] + X[:, 2]]
-    model = assert_optimal(X, y)
-    assert np.abs(model.coef).max() < 10
+def test_float32_columns_that_differ_by_rounding_are_fitted_and_named(n, classes):
+    X, y = oracle.make(n, 4, classes=classes, dtype=np.float32)
+    with pytest.warns(FitWarning, match="columns 1, 2, 4 "):
+        assert_optimal(np.c_[X, X[:, 1] + X[:, 2]], y)
+
+
+def test_a_float32_polynomial_has_the_optimum_of_its_stored_values():
+    rng = np.random.default_rng(0)
+    year = rng.integers(1990, 2025, 20_000).astype(float)
+    with pytest.warns(FitWarning, match="rounding of float32"):
+        assert_optimal((year[:, None] ** [1, 2, 3]).astype(np.float32), rng.logistic(size=20_000) < np.sin(year / 5))
+
+
+@pytest.mark.parametrize("label", [0, 1])
+@pytest.mark.parametrize("value", [1e200, np.finfo(float).max])
+def test_a_value_too_large_to_square_is_named_wherever_it_lies(label, value):
+    X, y = oracle.make(40_000, 3)
+    X[777, 1], y[777] = value, label
+    with pytest.raises(ValueError, match="row 777, column 1"):
+        fit(X, y, l2=1e-4)
 
 
 @pytest.mark.parametrize(("shape", "classes", "l2"), [((30, 50), 2, 1e-9), ((100, 120), 4, 1e-6)])

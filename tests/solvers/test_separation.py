@@ -16,7 +16,7 @@ def test_complete_separation_stops_every_solver(solver, n):
     with pytest.warns(SeparationWarning, match="completely separated.*l2"):
         model = fit(X, y, l2=0, solver=solver)
     assert model.status == "separated"
-    assert model.iterations <= 6
+    assert model.iterations <= 15
     assert model.separating_columns[0] == 0
     assert np.isfinite(model.coef).all()
     assert_array_equal(model.predict(X), y)

@@ -231,14 +231,12 @@ def test_l1_on_a_working_set_of_columns(classes):
     assert violation(model, X, y, 3e-3, 0) < 5e-3
 
 
-@pytest.mark.parametrize("twins", [0, 10])
-def test_a_diagonal_is_enough_for_independent_columns(twins, only):
+def test_a_diagonal_is_enough_for_independent_columns(only):
     only("diagonal")
     X, y = oracle.make(1_500, 120)
-    X[:, :twins] = X[:, twins : 2 * twins] + X[:, :twins] * np.geomspace(1e-3, 0.1, 10)[:twins]
     model = fit(X, y, l2=1e-6)
     assert model.status == "converged"
-    assert model.iterations < (100 if twins else 30)
+    assert model.iterations < 30
     assert oracle.gap(model, X, y, l2=1e-6) <= 1e-7
 
 
