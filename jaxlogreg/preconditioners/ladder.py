@@ -21,6 +21,7 @@ _AT_ONCE = 12  # passes; a dearer preconditioner waits until the steps prove slo
 _SPARSE_BLOCK = 500  # columns; beyond these most entries of a block would be zero
 _SPARSE_ENTRY, _ROW, _PARAMETER = 8, 30, 60  # an indexed entry; a logit's loss; a step's vectors
 _LEAST_PER_PARAMETER = 20  # rows of a sample
+_L1_FACTORS = 6  # the steps of an L1 fit factor parts of the Hessian, worth about so many whole
 _SAMPLE_READS = 12  # to fetch a row of the sample, solve the sample, and work out the bound
 
 
@@ -56,10 +57,13 @@ def rungs(objective: Objective, tol: float, memory: float) -> list[Rung]:
         if classes > 1 and 8 * classes * columns**2 <= memory:
             found.append(Rung(reads + classes * each, columns, classes))
     if 40 * prod(objective.shape) ** 2 <= 2 * memory:
-        found.append(Rung(dense_cost(objective, sample_size(objective, tol, memory)), dense=True))
+        cost = dense_cost(objective, sample_size(objective, tol, memory))
+        if objective.l1 is not None:
+            cost += _L1_FACTORS * _factor_work(objective) / work
+        found.append(Rung(cost, dense=True))
     kept = [found[-1]]
     for rung in reversed(found[:-1]):
-        if kept[-1].cost > _AT_ONCE and (3 * rung.cost < kept[-1].cost or not rung.blocks):
+        if kept[-1].cost > _AT_ONCE / (1 if kept[-1].dense else 2) and (3 * rung.cost < kept[-1].cost or not rung.blocks):
             kept.append(rung)
     return kept[::-1]
 
@@ -122,9 +126,12 @@ def dense_cost(objective: Objective, size: int) -> float:
     by_entries = rows.sparse and not rows.accelerated  # a card makes each block dense
     entries = objective.logits_per_row * (_entries(objective) + 1) if by_entries else parameters
     products = min(entries**2 * _SPARSE_ENTRY, parameters**2 * machine.product + parameters)
-    factors = 1 if objective.l1 is None else 5
     work = size * (2 * _row_work(objective) + products) + machine.call
-    return (work + 9 * factors * parameters**3 * machine.product) / pass_work(objective)
+    return (work + _factor_work(objective)) / pass_work(objective)
+
+
+def _factor_work(objective: Objective) -> float:
+    return 9 * prod(objective.shape) ** 3 * _machine(objective.rows).product
 
 
 def history_length(objective: Objective) -> int:

@@ -22,6 +22,7 @@ from jaxlogreg.solvers.climbing import Ladder, Sharing
 from jaxlogreg.solvers.lbfgs import Memory
 
 _LEAST_TOL = 1e-15  # that the preconditioner is chosen for
+_AIM = 1e-9  # without a tol, the gap for which rebuilding must pay
 _NO_LOSS = 1e-10  # where a completely separated fit is left: every row is classified rightly
 _FIRST_LOOK = 4  # the iteration at which to look for separation; later ones grow by half
 _LOW_LOSS, _TAIL = 0.3, 0.02  # F against the classes' entropy; and the decrement against F
@@ -192,9 +193,10 @@ class Auto:
         """Decide what a new iterate calls for."""
         state, ladder, objective = self._state, self.ladder, self.objective
         assert state is not None
-        aim = max(self._goal, _LEAST_TOL * self.point.value * (not self._tol)) / self._looseness
+        aim = (self._goal or _AIM * self.point.value) / self._looseness
         stuck = step.is_stuck(state)
-        if self._undecided and not self.separation and self._steps >= self._next_look:
+        due = self._steps >= self._next_look * (1 if isinstance(ladder.current, Dense) else 3)
+        if self._undecided and not self.separation and due and state.progress.estimate > aim:
             self._next_look += self._next_look // 2
             if self._look(surely=False):
                 return

@@ -26,6 +26,7 @@ _FEW_FREE = 500  # unpenalised parameters, that a bound without a Hessian can fa
 _MANY_BUILDS = 8  # after which an L1 fit is suspected of a Hessian that float64 cannot resolve
 _BORROWED = Rung(inf)
 _SHARED_PASS = 64  # fits; the root of their number is about how much cheaper sharing makes a pass
+_CLOSE = 1e-6
 _STALE = 0.01  # of F, lost since a factor was made
 _FAR = 0.2  # a step that moves some margin by more is in the loss's tail
 
@@ -161,8 +162,8 @@ class Ladder:
         """Go to the dense rung, if there is one and the penalty cannot vouch for the fit."""
         if self._rung.dense or not self._rungs[-1].dense or self._free is not None:
             return False
-        self._rungs = self._rungs[-2:]
-        self._climb()
+        self._rungs = self._rungs[-1:]
+        self._draw(pilot=True)  # the steps are done, and a small sample is enough for the bound
         self._rebuild(state)
         return True
 
@@ -247,7 +248,7 @@ class Ladder:
     def _draw(self, *, pilot: bool = True) -> None:
         size = self.plan.sample_size if self._rung.dense else self.plan.block_sample_size
         small = max(_PILOT_ROWS, _PILOT_PER_PARAMETER * self._objective.zeros().size)
-        if pilot and self._rung.dense and 2 * small < size < self._objective.rows.n:
+        if pilot and self._rung.dense and 2 * small < size and (size < self._objective.rows.n or self._built):
             size = small
         if self._rung.blocks:
             self._sample = self._objective.on(self._objective.rows.pilot(size, self._rng))
@@ -281,7 +282,9 @@ class Ladder:
 
     def _solved(self, sample: Objective, theta: Array, typical: Array, first: Any = None) -> Array:
         sample.rows.require_finite = self._objective.rows.require_finite  # type: ignore[method-assign]
-        return loop.solve_sample(sample, theta, typical, first)
+        # A sample by importance has all rows of the rare columns, which converge most cheaply here.
+        close = self._by_importance and ladder.dense_cost(self._objective, sample.rows.n) < 1
+        return loop.solve_sample(sample, theta, typical, first, _CLOSE if close else None)
 
     def _precise_factor(self, theta: Array, floor: float | None = None) -> Dense:
         l1 = self._objective.l1

@@ -47,6 +47,12 @@ class Memory(NamedTuple):
         inverse = set_at(inverse, np.s_[:, slot], column)
         return Memory(steps, changes, set_at(self.sy, slot, sy), inverse, self.count + 1)
 
+    def scale(self, like: Array, precondition: Callable[[Array], Array]) -> Any:
+        """The multiple of the preconditioner that best fits the last pair."""
+        last = (self.count - 1) % len(self.sy)
+        change = self.changes[last].astype(like.dtype).reshape(like.shape[::-1]).T
+        return self.sy[last] / (change * precondition(change)).sum()
+
     def apply(self, gradient: Array, precondition: Callable[[Array], Array]) -> Array:
         """The inverse Hessian's estimate, times a gradient."""
         if isinstance(gradient, np.ndarray) and not self.count:

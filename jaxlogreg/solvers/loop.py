@@ -121,9 +121,9 @@ def has_optimum(objective: Objective, run: Run, collinear: Any) -> Any:
 
 
 def solve_sample(
-    sample: Objective, theta: Array, typical: Array, first: Preconditioner | None = None
+    sample: Objective, theta: Array, typical: Array, first: Preconditioner | None = None, tol: float | None = None
 ) -> Array:
-    """Roughly, with a slight ridge, given the columns' typical sizes."""
+    """By default roughly, and always with a slight ridge, given the columns' typical sizes."""
     sample, n = with_slight_ridge(sample, typical), sample.rows.n
     rung = Rung(ladder.dense_cost(sample, n), dense=True)
     waiting = [first] if first else []
@@ -131,7 +131,7 @@ def solve_sample(
     def build(theta: Array, floor: Any) -> Preconditioner:
         return waiting.pop() if waiting else ladder.build(rung, sample, sample, theta, floor)
 
-    run, tol = Run.at(sample, theta, ladder.history_length(sample)), _SAMPLE_ERROR * theta.size / n
+    run, tol = Run.at(sample, theta, ladder.history_length(sample)), tol or _SAMPLE_ERROR * theta.size / n
     return descend(sample, run, build, rung, tol=tol, max_iter=_SAMPLE_STEPS).point.theta
 
 

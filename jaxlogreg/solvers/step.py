@@ -30,6 +30,7 @@ _STEEP = 0.33, 0.9
 _LONGER = 3  # times a step that has left more than that
 _MOST_SCALE = 100  # times the preconditioner
 _POLISH = 4  # small data is polished while each step shrinks the gap by this factor
+_PARTIAL = 3  # new parts of a Hessian save about one in so many of the passes that are left
 _PATIENCE = 16  # passes without progress
 FLOOR, _NEAR = 0.01, 1e-4  # see `hessian`; below this relative gap, the floor falls with it
 
@@ -71,8 +72,12 @@ def start(
     objective: Objective, preconditioner: Preconditioner, point: Point, memory: Memory
 ) -> State:
     """A Hessian knows better than the memory, which is kept only beside parts of one."""
-    memory = memory.cleared() if isinstance(preconditioner, Dense | Lasso) else memory
-    line = _new_line(objective, preconditioner, point, memory, np.float64(1), np.True_)
+    scale = np.float64(1)
+    if isinstance(preconditioner, Dense | Lasso):
+        memory = memory.cleared()
+    else:
+        scale = cond(memory.count > 0, lambda: _fitted(objective, preconditioner, point, memory), scale)
+    line = _new_line(objective, preconditioner, point, memory, scale, np.True_)
     estimate = line.decrement
     if not isinstance(preconditioner, Dense):
         estimate = _estimate(objective, preconditioner, point, line)
@@ -119,12 +124,9 @@ def step(objective: Objective, preconditioner: Preconditioner, state: State, new
     def next_line() -> Line:
         scale = select(parabola, line.scale * xp.sqrt(best), line.scale)
         if not isinstance(preconditioner, Dense | Lasso):
-            scale = cond(
-                accepted & convex & ~parabola,
-                lambda: sy / dot(within, preconditioner.apply(objective, within)),
-                scale,
-            )
-        scale, origin = xp.fmin(scale, _MOST_SCALE), cond(parabola, interpolated, point)
+            refit = accepted & convex & ~parabola
+            scale = cond(refit, lambda: _fitted(objective, preconditioner, new, memory), scale)
+        origin = cond(parabola, interpolated, point)
         return _new_line(objective, preconditioner, origin, memory, scale, ~parabola)
 
     shorter = line._replace(length=line.length * _shorter(xp, rise, derivative, sy))
@@ -168,8 +170,10 @@ def is_slow(objective: Objective, state: State, goal: Any, cost: float) -> Any:
 
 def should_rebuild(objective: Objective, state: State, goal: Any, rung: Rung, earlier: Any) -> Any:
     """Parts of a Hessian are no cure, so they are rebuilt less often as the `earlier` passes add up."""
-    due = rung.dense or state.progress.passes >= objective.xp.maximum(rung.cost, earlier / 2)
-    return due & is_slow(objective, state, goal, rung.cost)
+    if rung.dense:
+        return is_slow(objective, state, goal, rung.cost)
+    due = state.progress.passes >= objective.xp.maximum(rung.cost, earlier / 2)
+    return due & is_slow(objective, state, goal, _PARTIAL * rung.cost)
 
 
 def looseness(xp: Any, state: State, found: bound.Bound, before: Any) -> Any:
@@ -189,10 +193,15 @@ def floor(objective: Objective, state: State) -> Any:
     return FLOOR * objective.xp.fmin(state.line.decrement / state.point.value / _NEAR, 1)
 
 
+def _fitted(objective: Objective, preconditioner: Any, point: Point, memory: Memory) -> Any:
+    return memory.scale(point.theta, lambda g: preconditioner.apply(objective, g))
+
+
 def _new_line(
     objective: Objective, preconditioner: Any, base: Point, memory: Memory, scale: Any, first: Any
 ) -> Line:
     xp, theta = objective.xp, base.theta
+    scale = xp.fmin(scale, _MOST_SCALE)
     gradient = objective.subgradient(theta, base.gradient)
     if isinstance(preconditioner, Lasso):
         direction = preconditioner.minimise(objective, base)

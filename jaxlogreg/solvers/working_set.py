@@ -14,7 +14,9 @@ from jaxlogreg.objective.objective import Objective, Point
 from jaxlogreg.preconditioners import ladder
 from jaxlogreg.solvers.auto import Auto
 
-_LEAST_COLUMNS, _GROWTH = 100, 2  # of a set; and its size, as a multiple of the columns in use
+_NEAR = 0.7  # of the penalty: a column with such a gradient may well join soon
+_LEAST_COLUMNS, _MOST_AT_FIRST = 100, 2_000  # of a set: for dense rows, and for the sparsest
+_GROWTH = 3  # its greatest size, as a multiple of the columns in use
 _GAIN = 0.1  # of the gap, that an iteration leaves while the set may still change
 
 
@@ -72,8 +74,10 @@ class WorkingSet(Auto):
         objective, theta = self.objective, self.point.theta
         used = np.atleast_2d(theta[..., :-1]).any(0) | (objective.l1[:-1] == 0)
         pulls = np.abs(np.atleast_2d(self.point.gradient)).max(0)[:-1] / objective.l1[:-1]
-        size = min(max(_LEAST_COLUMNS, _GROWTH * np.count_nonzero(used)), objective.width)
-        columns = np.sort(np.argpartition(-np.where(used, np.inf, pulls), size - 1)[:size])
+        least = _LEAST_COLUMNS * objective.rows.width / objective.rows.entries_per_row
+        size = int(max(min(least, _MOST_AT_FIRST), _GROWTH * np.count_nonzero(used)))
+        near = np.flatnonzero(used | (pulls >= min(_NEAR, pulls.max())))
+        columns = np.sort(near[np.argsort(-np.where(used, np.inf, pulls)[near])[:size]])
         self._entries = np.append(columns, objective.width)
         self._part = Auto(objective.restricted(columns), 0.0, self._rng)
         self._part.start(theta[..., self._entries])
