@@ -15,16 +15,19 @@ from scipy.linalg import get_lapack_funcs
 from jaxlogreg.maths.arrays import Array, namespace
 
 
+_CONCRETE = np.generic, bool, np.ndarray
+
+
 def select[Value](condition: Any, if_true: Value, if_false: Value) -> Value:
     """One of two pytrees of the same structure."""
-    if not isinstance(condition, jax.Array):
+    if isinstance(condition, _CONCRETE):
         return if_true if condition else if_false
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
 
 
 def cond[Value](condition: Any, if_true: Callable[[], Value], if_false: Value) -> Value:
     """`select`, where the first value is worked out only if it is wanted."""
-    if not isinstance(condition, jax.Array):
+    if isinstance(condition, _CONCRETE):
         return if_true() if condition else if_false
     return jax.lax.cond(condition, lambda: _like(if_true(), if_false), lambda: if_false)
 
@@ -99,7 +102,7 @@ def solve_within(matrix: Array, active: Array, vector: Array) -> Array:
 
 def matmul(a: Array, b: Array) -> Array:
     """a @ b, which a GPU would otherwise work out in TF32."""
-    return a @ b if namespace(a) is np else jnp.matmul(a, b, precision="highest")
+    return a @ b if type(a) is np.ndarray else jnp.matmul(a, b, precision="highest")
 
 
 def _like(new: Any, old: Any) -> Any:

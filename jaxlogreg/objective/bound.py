@@ -50,11 +50,12 @@ class Factor(Protocol):
 class Bound(NamedTuple):
     gap: Any  # F - F* is at most this, which includes the allowance
     allowance: Any  # for rounding errors
+    least: Any  # what the gap would be if the moves left no remainder
     interior: Any  # whether no move had to be cut short, which shows that an optimum exists
     reads: Any  # of the sample
 
 
-NONE = Bound(np.float64(np.inf), np.float64(0), np.False_, np.int32(0))
+NONE = Bound(np.float64(np.inf), np.float64(0), np.float64(np.inf), np.False_, np.int32(0))
 
 
 def bound(
@@ -96,8 +97,8 @@ def bound(
         gap = (xp.sqrt(gap) + xp.sqrt(allowance)) ** 2
         settled = ((remainder == excused) | ((variances == 0) & ~pinned)).all()
         interior = (cut == 0) & (allowance * sensitivity < _SURE**2)
-        found = Bound(xp.fmin(gap, xp.inf), allowance, interior, last.reads + 1)
-        return step, remainder, settled | ~(divergence + allowance <= goal), found
+        found = Bound(xp.fmin(gap, xp.inf), allowance, divergence + allowance, interior, last.reads + 1)
+        return step, remainder, settled | ~(found.least <= goal), found
 
     def unsettled(state: tuple[Array, Array, Any, Bound]) -> Any:
         *_, settled, found = state

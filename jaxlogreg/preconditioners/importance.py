@@ -10,7 +10,7 @@ from jaxlogreg.objective import hessian
 from jaxlogreg.objective.objective import Objective, Point, View, unpack
 from jaxlogreg.preconditioners.dense import Dense
 
-_PROBES = 4  # random directions, from which a row's leverage is estimated
+_PROBES = 12  # random directions, from which a row's leverage is estimated
 _MOST_ERROR = 0.1  # of a column's curvature, as a uniform sample would estimate it
 _SATURATED = 0.05  # of F: the least weight of a row that the model is sure of
 _DEFENSIVE = 0.5  # of the mean leverage, added to every row's: so few probes can miss a row

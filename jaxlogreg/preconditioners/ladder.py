@@ -4,7 +4,7 @@ Work is counted in dense entries of X read by a pass. These estimates decide how
 whether a fit has converged is decided by the bound alone.
 """
 
-from math import log, prod
+from math import ceil, log, prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,7 +22,8 @@ _SPARSE_BLOCK = 500  # columns; beyond these most entries of a block would be ze
 _SPARSE_ENTRY, _ROW, _PARAMETER = 8, 30, 60  # an indexed entry; a logit's loss; a step's vectors
 _LEAST_PER_PARAMETER = 20  # rows of a sample
 _L1_FACTORS = 6  # the steps of an L1 fit factor parts of the Hessian, worth about so many whole
-_SAMPLE_READS = 12  # to fetch a row of the sample, solve the sample, and work out the bound
+_CONTRACTION = 1.25  # times parameters / rows: the share of the gap that a pass leaves
+_SAMPLE_READS = 9  # to fetch a row of the sample, solve the sample, and work out the bound
 
 
 class _Machine(NamedTuple):
@@ -98,12 +99,12 @@ def sample_size(objective: Objective, tol: float, memory: float) -> int:
         return n
 
     def passes(size: int) -> float:
-        steps = log(max(tol, 1e-16) * size / n) / log(2 * parameters / size)
-        return steps + _SAMPLE_READS * size / n + 1.5 * dense_cost(objective, size)
+        steps = log(max(tol, 1e-16) * size / n) / log(_CONTRACTION * parameters / size)
+        # Passes come whole, but on real data they are not so predictable.
+        return (3 * ceil(steps) + steps) / 4 + _SAMPLE_READS * size / n + dense_cost(objective, size)
 
-    while 1.5 * size < min(most, n / 2) and passes(int(1.5 * size)) < passes(size):
-        size = int(1.5 * size)
-    return size
+    sizes = np.geomspace(size, max(min(most, n // 2), size), 24).astype(int).tolist()
+    return min(sizes, key=passes)
 
 
 def block_sample_size(objective: Objective, memory: float) -> int:

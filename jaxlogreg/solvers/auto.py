@@ -239,7 +239,8 @@ class Auto:
                 self.finished = proved and not self.separation
         if not self.finished:
             self._looseness = step.looseness(np, state, found, self._looseness)
-            if (proved or not found.gap < inf) and ladder.mend_proof(state):
+            early = self._goal < found.least < inf and found.interior
+            if (proved or not (found.gap < inf or early)) and ladder.mend_proof(state):
                 self._looseness = min(self._looseness, ladder.looseness * 10**self._failures)
                 self._restart()
         return None

@@ -26,7 +26,8 @@ _FEW_FREE = 500  # unpenalised parameters, that a bound without a Hessian can fa
 _MANY_BUILDS = 8  # after which an L1 fit is suspected of a Hessian that float64 cannot resolve
 _BORROWED = Rung(inf)
 _SHARED_PASS = 64  # fits; the root of their number is about how much cheaper sharing makes a pass
-_CLOSE = 1e-6
+_CLOSE = 1e-5  # the gap to which a sample by importance is solved
+_DRAW = 3.5  # passes, to draw a larger sample and to make up for the memory of L-BFGS
 _STALE = 0.01  # of F, lost since a factor was made
 _FAR = 0.2  # a step that moves some margin by more is in the loss's tail
 
@@ -133,6 +134,8 @@ class Ladder:
     def improve(self, state: State, aim: float, *, urgent: bool) -> bool:
         """Make a better preconditioner, if that pays or is `urgent`. Returns whether it did."""
         objective, rung = self._objective, self._rung
+        if rung.dense and not self._whole:
+            rung = rung._replace(cost=2 * rung.cost + _DRAW)
         if len(self._rungs) > 1 and (
             urgent or step.is_slow(objective, state, aim, self._rungs[1].cost * self._discount)
         ):

@@ -27,7 +27,7 @@ _PARABOLA = 0.04  # of that decrease: how far F may stray from a parabola along 
 _LINEAR = 0.05  # of the gap, left by a step; with less, errors of interpolation would outweigh it
 # Of the derivative, that a step may leave: Newton's, which leaves 1 / e in the loss's tail; others.
 _STEEP = 0.33, 0.9
-_LONGER = 3  # times a step that has left more than that
+_LONGER = 3  # a step that has left more is repeated, and then grows by this factor
 _MOST_SCALE = 100  # times the preconditioner
 _POLISH = 4  # small data is polished while each step shrinks the gap by this factor
 _PARTIAL = 3  # new parts of a Hessian save about one in so many of the passes that are left
@@ -132,7 +132,7 @@ def step(objective: Objective, preconditioner: Preconditioner, state: State, new
     shorter = line._replace(length=line.length * _shorter(xp, rise, derivative, sy))
     shorter, left = shorter._replace(longest=line.length), line.longest - line.length
     longer = line._replace(
-        base=new, length=xp.minimum(_LONGER * line.length, left / 2), longest=left
+        base=new, length=xp.minimum(select(line.extending, _LONGER, 1) * line.length, left / 2), longest=left
     )
     longer = longer._replace(first=np.False_, extending=np.True_)
     line = cond(~(extends | retreats), next_line, select(extends, longer, shorter))
@@ -178,7 +178,7 @@ def should_rebuild(objective: Objective, state: State, goal: Any, rung: Rung, ea
 
 def looseness(xp: Any, state: State, found: bound.Bound, before: Any) -> Any:
     """How far below the goal the estimate must be before the bound is tried again."""
-    measured = 1.2 * found.gap / state.progress.estimate
+    measured = 1.2 * select(found.gap < xp.inf, found.gap, found.least) / state.progress.estimate
     return select(measured < 100 * before, xp.maximum(measured, 1.5 * before), 100 * before)
 
 
