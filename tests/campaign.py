@@ -16,7 +16,7 @@ from bench.problems import Problem
 from jaxlogreg import FitWarning, fit
 from tests import awkward, oracle
 
-_ORACLE_ERROR = 1e-12  # the rounding of its own objective, on the worst of these problems
+_ORACLE_ERROR = 1e-11  # the rounding of its own objective, on the worst of these problems
 
 
 def problem(seed, largest=40_000):

@@ -64,9 +64,8 @@ def bound(
     """The bound at `point`, by a `factor` made on `sample`. It is refined if it misses the goal."""
     xp, theta, view = objective.xp, point.theta, sample.view(point.theta)
     variances = factor.variances
-    # Outside the factor an L2 penalty pays for all of the remainder, and its curvature is known.
     covered = xp.atleast_2d(variances).any(0) & objective.smooth
-    paid, pinned = (variances == 0) & ~covered & (objective.l2 > 0), (variances == 0) & covered
+    pinned, outside = (variances == 0) & covered, (variances == 0) & ~covered
     averaging = min(1, _NOISY_ROWS / objective.rows.n) ** 0.5
     # Times the allowance, this is about the square of what rounding adds to a row's move.
     sensitivity = (variances * objective.sizes**2).sum()
@@ -83,19 +82,17 @@ def bound(
         noise, limit = _NOISE * objective.eps * averaging * sizes, rounding(objective) * sizes
         if theta.ndim == 2:  # the class that the factor holds still gets all the others' errors
             limit = xp.where(pinned, limit.sum(0), limit)
-        excused = xp.where(paid, -xp.copysign(noise, gradient), xp.clip(remainder, -limit, limit))
-        # Where a move was cut short, the factor may overstate the curvature, and float32's errors
-        # are large enough to hide behind that.
-        doubted = (cut > 0) & (objective.l2 > 0) & (objective.dtype == np.float32)
-        worst = xp.where(doubted, (abs(excused) + noise) ** 2 / xp.where(doubted, 2 * objective.l2, 1), 0)
-        resolved = xp.where(paid, 0, excused)
+        # An L2 penalty pays in full for the remainder outside the factor. So it does in float32 if a
+        # move was cut short, for then the factor may overstate the curvature.
+        paid = (objective.l2 > 0) & (outside | ((cut > 0) & (objective.dtype == np.float32)))
+        excused = xp.where(paid, 0, xp.clip(remainder, -limit, limit))
         curvature = xp.maximum(factor.diagonal, sizes**2 / xp.maximum(sizes[..., -1].mean(), 1e-30))
-        allowance = abs(dot(resolved, factor.apply(objective, resolved))) + dot(noise**2, variances)
-        allowance += xp.where(paid, 0, worst).sum() / 2
+        allowance = abs(dot(excused, factor.apply(objective, excused))) + dot(noise**2, variances)
         allowance += objective.eps**2 * dot(theta**2, curvature)
-        gap = penalty_gap(objective, point, gradient - excused, divergence)
+        gradient += xp.where(paid, xp.copysign(noise, gradient), -excused)
+        gap = penalty_gap(objective, point, gradient, divergence)
         gap = (xp.sqrt(gap) + xp.sqrt(allowance)) ** 2
-        settled = ((remainder == excused) | ((variances == 0) & ~pinned)).all()
+        settled = ((remainder == excused) | outside).all()
         interior = (cut == 0) & (allowance * sensitivity < _SURE**2)
         found = Bound(xp.fmin(gap, xp.inf), allowance, divergence + allowance, interior, last.reads + 1)
         return step, remainder, settled | ~(found.least <= goal), found

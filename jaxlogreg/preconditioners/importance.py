@@ -10,7 +10,7 @@ from jaxlogreg.objective import hessian
 from jaxlogreg.objective.objective import Objective, Point, View, unpack
 from jaxlogreg.preconditioners.dense import Dense
 
-_PROBES = 12  # random directions, from which a row's leverage is estimated
+_PROBES = 7  # random directions, from which a row's leverage is estimated
 _MOST_ERROR = 0.1  # of a column's curvature, as a uniform sample would estimate it
 _SATURATED = 0.05  # of F: the least weight of a row that the model is sure of
 _DEFENSIVE = 0.5  # of the mean leverage, added to every row's: so few probes can miss a row
@@ -26,7 +26,7 @@ def is_needed(pilot: Objective, theta: Array, size: int) -> bool:
     variance = second - pilot.fit_intercept * first**2 / total
     scale = pilot.rows.n / size / pilot.total_weight
     curvature = second + 2 * pilot.l2[:-1] * unit.astype(float) ** 2
-    errors = np.append(fourth / curvature**2, theta.size / 10 * total_squares / total**2) * scale
+    errors = np.append(fourth / curvature**2, theta.size / 3 * total_squares / total**2) * scale
     return not ((errors < _MOST_ERROR**2).all() and (variance > 1e-6 * second).all())
 
 

@@ -16,6 +16,7 @@ from jaxlogreg.objective import bound, separation
 from jaxlogreg.objective.objective import Objective, Point, dot
 from jaxlogreg.objective.separation import Separation
 from jaxlogreg.preconditioners.dense import Dense
+from jaxlogreg.preconditioners.lasso import Lasso
 from jaxlogreg.solvers import separation as search
 from jaxlogreg.solvers import row_space, step
 from jaxlogreg.solvers.climbing import Ladder, Sharing
@@ -212,36 +213,38 @@ class Auto:
             self._restart()
 
     def _try_to_finish(self) -> None:
-        state, ladder, objective = self._state, self.ladder, self.objective
+        """If the bound fails, the remedies in turn are a fresh factor, a step, and more rows."""
+        state, ladder, narrow = self._state, self.ladder, self.objective.dtype == np.float32
         assert state is not None
         if not self.separation and ladder.climb_for_proof(state):
             return self._restart()
         unbounded = self.separation and self.ridge is None
-        if objective.dtype == np.float32 and (unbounded or ladder.proof_needs_float64()):
+        if narrow and (unbounded or ladder.proof_needs_float64()):
             return self._widen()
         found, factor = self._bound_on_the_rest() if unbounded else self._prove(self._goal)
-        proved = found.gap <= self._goal
-        noisy = found.allowance > self._goal / 10 or self._failures >= 2
-        if objective.dtype == np.float32 and not proved and noisy:
+        proved, early = found.gap <= self._goal, self._goal < found.least < inf
+        if narrow and not proved and (found.allowance > self._goal / 10 or self._failures >= 2):
             return self._widen()
-        self._failures += not proved
         if unbounded:
             self.finished = proved or self._failures >= _TRIES
-        elif not self._undecided or (proved and self._shows_optimum(found, factor)):
-            self.finished = proved
-        elif (proved or not found.interior) and self._margin() is not None:
+        elif proved and (not self._undecided or self._shows_optimum(found, factor)):
+            self.finished = True
+        elif not early and not found.interior and ladder.refresh(state):
+            self._restart()
+            return None if self._state is None else self._try_to_finish()
+        elif self._undecided and (proved or not found.interior) and self._margin() is not None:
             self._doubts += 1
-            if self._doubts == 1 and not ladder.is_fresh(state):
-                pass  # a stale factor is the likelier cause
-            elif proved or self._doubts.bit_count() == 1:
-                if self._look(surely=True):
-                    return None
-                self.finished = proved and not self.separation
+            if (proved or self._doubts.bit_count() == 1) and self._look(surely=True):
+                return None
+            self.finished = proved and not self.separation
         if not self.finished:
+            self._failures += 1
             self._looseness = step.looseness(np, state, found, self._looseness)
-            early = self._goal < found.least < inf and found.interior
-            if (proved or not (found.gap < inf or early)) and ladder.mend_proof(state):
+            if isinstance(ladder.current, Dense | Lasso):  # a better factor is the likelier cure
                 self._looseness = min(self._looseness, ladder.looseness * 10**self._failures)
+            if not (early or found.gap < inf or self._failures % 2) and ladder.enlarge(state):
+                self._restart()
+            elif not (early or found.gap < inf) and ladder.refresh(state):
                 self._restart()
         return None
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxlogreg.data.rows import Rows
+from jaxlogreg.data.rows import NotFiniteError, Rows
 from jaxlogreg.maths.arrays import Array
 from jaxlogreg.objective import bound, separation
 from jaxlogreg.objective.objective import Objective, Point
@@ -26,7 +26,7 @@ _FEW_FREE = 500  # unpenalised parameters, that a bound without a Hessian can fa
 _MANY_BUILDS = 8  # after which an L1 fit is suspected of a Hessian that float64 cannot resolve
 _BORROWED = Rung(inf)
 _SHARED_PASS = 64  # fits; the root of their number is about how much cheaper sharing makes a pass
-_CLOSE = 1e-5  # the gap to which a sample by importance is solved
+_CLOSE = 1e-6  # the gap to which a sample by importance is solved
 _DRAW = 3.5  # passes, to draw a larger sample and to make up for the memory of L-BFGS
 _STALE = 0.01  # of F, lost since a factor was made
 _FAR = 0.2  # a step that moves some margin by more is in the loss's tail
@@ -114,8 +114,14 @@ class Ladder:
             self._draw_by_importance(pilot.evaluate(theta), factor, size)
         else:
             self._sample = self._uniform(size)
-        first = None if uneven or objective.l1 is not None else factor
-        return theta if warm or self._whole else self._solved(self._sample, theta, typical, first)
+        if warm or self._whole:
+            return theta
+        sample = self._sample
+        # A sample by importance has all rows of the rare columns, which converge most cheaply here.
+        if uneven and ladder.dense_cost(objective, sample.rows.n) < 1:
+            share = sample.rows.n / objective.rows.n
+            return self._solved(sample, theta, typical * share**0.5, tol=_CLOSE)
+        return self._solved(sample, theta, typical, first=factor if objective.l1 is None else None)
 
     def prepare(self, point: Point) -> None:
         """Make the first preconditioner, unless there is one for this theta."""
@@ -151,15 +157,18 @@ class Ladder:
         self._rebuild(state)
         return True
 
-    def mend_proof(self, state: State) -> bool:
-        """After a bound that showed nothing: refresh the factor, or else enlarge its sample."""
-        if not self._rung.dense or (self.is_fresh(state) and self._whole):
-            return False
-        self._renewed = not (self._renewed or self.is_fresh(state))
-        if not (self._renewed or self._whole):
+    def refresh(self, state: State) -> bool:
+        """Rebuild a dense factor that is not of this very point. Returns whether it did."""
+        if stale := self._rung.dense and self._built is not state.point:
+            self._rebuild(state)
+        return stale
+
+    def enlarge(self, state: State) -> bool:
+        """Rebuild a dense factor from more rows, if there are any. Returns whether it did."""
+        if partial := self._rung.dense and not self._whole:
             self._enlarge(state.point)
-        self._rebuild(state)
-        return True
+            self._rebuild(state)
+        return partial
 
     def climb_for_proof(self, state: State) -> bool:
         """Go to the dense rung, if there is one and the penalty cannot vouch for the fit."""
@@ -173,10 +182,6 @@ class Ladder:
     def mistrust_sample(self, point: Point) -> None:
         if self._rung.dense and not self._whole and point.value < inf:
             self._enlarge(point)
-
-    def is_fresh(self, state: State) -> bool:
-        """Whether the preconditioner is as good as a new one would be."""
-        return not self._rung.dense or state.progress.passes <= 1
 
     def is_exhausted(self, state: State) -> bool:
         """Whether the best preconditioner has been tried here, and has led nowhere."""
@@ -283,11 +288,13 @@ class Ladder:
         else:
             self._sample = objective.on(importance.draw(objective, point, factor, size, self._rng))
 
-    def _solved(self, sample: Objective, theta: Array, typical: Array, first: Any = None) -> Array:
-        sample.rows.require_finite = self._objective.rows.require_finite  # type: ignore[method-assign]
-        # A sample by importance has all rows of the rare columns, which converge most cheaply here.
-        close = self._by_importance and ladder.dense_cost(self._objective, sample.rows.n) < 1
-        return loop.solve_sample(sample, theta, typical, first, _CLOSE if close else None)
+    def _solved(self, sample: Objective, theta: Array, typical: Array, **options: Any) -> Array:
+        """A bad entry of the sample is to be named by its place among all rows."""
+        try:
+            return loop.solve_sample(sample, theta, typical, **options)
+        except NotFiniteError:
+            self._objective.rows.require_finite()
+            raise
 
     def _precise_factor(self, theta: Array, floor: float | None = None) -> Dense:
         l1 = self._objective.l1

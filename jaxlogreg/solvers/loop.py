@@ -24,7 +24,7 @@ from jaxlogreg.solvers.lbfgs import Memory
 
 # A sample's optimum is itself about parameters / rows from the true one, as a share of F. Getting
 # closer to it than this part of that distance is wasted.
-_SAMPLE_ERROR = 0.3
+_SAMPLE_ERROR = 0.1
 _SAMPLE_RIDGE = 0.02  # rows' worth; a sample may be separable where the data is not
 _SAMPLE_STEPS = 30
 _SAMPLED_BUILDS = 3  # then the Hessian is taken from all rows
