@@ -23,6 +23,7 @@ _OTHERS = {
     "interfaces": "the pure functions, frames, the estimator, prediction, and ten times the rows",
     "stream": "data larger than memory",
     "model": "cross-validation, summaries and prediction",
+    "solve": "solve against optax and optimistix: one fit, bootstraps, a hypergradient",
     "research": "a sweep of Adam and a clipped gradient, beside hand-written JAX",
     "cli": "the command line, as whole processes",
 }

@@ -15,6 +15,7 @@ from jaxlogreg.maths.arrays import Array
 from jaxlogreg.maths.loops import map_blocks, rows_per_block, sum_blocks
 from jaxlogreg.maths.sums import Block
 
+_ONE_BLOCK = 2**20  # entries; a loop over fewer only adds to the compiling, if the sums are float64
 _HASH = np.uint32(0x9E3779B1)
 
 
@@ -71,4 +72,6 @@ class TracedRows(ResidentRows):
         values = cost.values_per_row
         if cost.in_place and self.platform == "gpu":
             return inplace.rows_per_block(self.n, self.width, values)
+        if self.dtype == np.float64 and self.n * (self.width + values) <= _ONE_BLOCK:
+            return self.n
         return rows_per_block(self.width + values, max(cost.least_rows, 16), self.platform)

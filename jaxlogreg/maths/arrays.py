@@ -7,10 +7,12 @@ two classes, shape (n,), and K classes, shape (K, n), go through the same produc
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from math import prod
 from types import ModuleType
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from scipy.sparse import csr_array
@@ -22,8 +24,6 @@ type Array = Any
 
 OUT_OF_REACH = 1e30  # a logit that outweighs any other, yet is finite in float32
 
-# Without this a GPU multiplies float32 in TF32, which keeps about three digits.
-_PRECISION = "highest"
 # BLAS copies X before it multiplies, unless the product is this small. For a few logits per row the
 # copy is half of the time, so such products are made in tiles.
 _TILE_PRODUCTS, _TILE_ROWS, _FEW = 2**19, 256, 24
@@ -44,7 +44,9 @@ def project(X: Array, coef: Array) -> Array:
     if namespace(coef) is jnp:
         if isinstance(X, Entries | InPlace):
             return X.project(coef)
-        return jnp.tensordot(coef, X, (-1, -1), precision=_PRECISION)
+        if coef.ndim == 1:
+            return _precisely(jnp.matmul, X, coef)
+        return _precisely(partial(jnp.tensordot, axes=(-1, -1)), coef, X)
     if coef.ndim == 1:
         return X @ coef
     flat = coef.reshape(prod(coef.shape[:-1]), coef.shape[-1]) if coef.ndim > 2 else coef
@@ -65,7 +67,7 @@ def back_project(values: Array, X: Array) -> Array:
     if namespace(values) is jnp:
         if isinstance(X, Entries | InPlace):
             return X.back_project(values)
-        return jnp.matmul(values, X, precision=_PRECISION)
+        return _precisely(jnp.matmul, values, X)
     if values.ndim == 1:
         return values @ X
     flat = values.reshape(-1, values.shape[-1])
@@ -125,6 +127,14 @@ def convert(values: Array, dtype: Any) -> Array:
     if isinstance(values, csr_array | Entries):  # SciPy's own way would sort the user's array
         return entrywise(lambda entries: entries.astype(dtype), values)
     return values.astype(dtype)
+
+
+def _precisely(product: Callable[..., Array], a: Array, b: Array) -> Array:
+    """By default a GPU multiplies float32 in TF32, which keeps about three digits.
+
+    A CPU never does, and asking it for the highest precision can make it ten times as slow.
+    """
+    return jax.lax.platform_dependent(a, b, cpu=product, default=partial(product, precision="highest"))
 
 
 def _is_own(values: Array, y: Array) -> Array:

@@ -26,10 +26,10 @@ def select[Value](condition: Any, if_true: Value, if_false: Value) -> Value:
 
 
 def cond[Value](condition: Any, if_true: Callable[[], Value], if_false: Value) -> Value:
-    """`select`, where the first value is worked out only if it is wanted."""
+    """`select`, where NumPy works out the first value only if it is wanted."""
     if isinstance(condition, _CONCRETE):
         return if_true() if condition else if_false
-    return jax.lax.cond(condition, lambda: _like(if_true(), if_false), lambda: if_false)
+    return select(condition, if_true(), if_false)
 
 
 def while_loop[State](

@@ -74,8 +74,8 @@ def bound(
     def refine(state: tuple[Array, Array, Any, Bound]) -> tuple[Array, Array, Any, Bound]:
         step, remainder, _, last = state
         step = step - factor.apply(objective, remainder)
-        directions = unpack(xp.stack([factor.at, step]), sample.dtype)
-        divergence, cut, *parts = sample.mean(_move, view, directions, cost=sample.cost(3))
+        given = view, unpack(factor.at, sample.dtype), unpack(step, sample.dtype)
+        divergence, cut, *parts = sample.mean(_move, *given, cost=sample.cost(3))
         moved, sizes = pack(Params(*parts[:2])), pack(Params(*parts[2:]))
         gradient = (point.gradient + moved) * objective.fitted
         remainder = objective.subgradient(theta, gradient + 2 * objective.l2 * step)
@@ -141,16 +141,16 @@ def relative(gap: Any, value: Any) -> Any:
     return xp.where(gap < value, gap / (value - gap), xp.inf)[()]
 
 
-def _move(block: Block, view: View, directions: Params) -> tuple[Array, ...]:
+def _move(block: Block, view: View, at: Params, step: Params) -> tuple[Array, ...]:
     """Sums over the sample: the divergence, the moves cut short, their gradient, and its terms' size.
 
     No probability may change by more than half of itself. Up to there a change of x times p has a
     divergence of at most p x^2 (1 + |x| / 2) / 2.
     """
     block, family = view.read(block), sums.family(view.params)
-    logits, (then, change) = sums.logits(view.params, block), sums.linear(directions, block)
+    logits, then = sums.logits(view.params, block), sums.logits(at, block)
     xp, chance = namespace(logits), 1 if block.chance is None else block.chance
-    then = then if block.offset is None else then + block.offset.T
+    change = sums.linear(step, block)
     wanted = family.residual_change(family.curvature(then, block.y), change)
     if logits.ndim == 1:
         room = chance * binary.curvature(logits, block.y)

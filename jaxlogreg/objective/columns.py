@@ -13,6 +13,7 @@ from jaxlogreg.maths.sums import Block
 
 ROWS = 512  # enough to tell a column's order of magnitude
 _ENTRIES = 2**16  # fewer rows are taken if they are so wide, down to a quarter
+_TRACED_ROWS = 15  # that compiled code sorts
 _CANCELLED = 1e-5  # of the mean; a smaller spread is lost in the difference of two squares
 
 
@@ -42,7 +43,7 @@ class Columns(NamedTuple):
 
 def describe_traced(X: Array, dtype: np.dtype, *, centre: bool) -> Columns:
     """By medians of a few rows. Weights play no part, so fits that share X share its shift."""
-    few = jnp.sort(X[:: -(-len(X) // (ROWS // 16))].astype(dtype), axis=0)
+    few = jnp.sort(X[:: -(-len(X) // _TRACED_ROWS)].astype(dtype), axis=0)
     low, middle, high = (few[(len(few) - 1) * i // 4] for i in (1, 2, 3))
     shift = jnp.where(centre & (abs(middle) > high - low), middle, 0)
     spread = jnp.where(high > low, high - low, jnp.where(few[-1] > few[0], few[-1] - few[0], 1))

@@ -70,6 +70,7 @@ class Objective:
     # A row's rival class does not count if this direction puts it behind by more than 1.
     ruled_out: Array = None
     ignores_offset: bool = False
+    is_shifted: bool = False  # whether the rows have had the columns' shift subtracted already
 
     # These follow from the rest. They are not made on demand, which might be inside a traced loop.
     total_weight: Any = field(init=False)
@@ -223,7 +224,7 @@ class Objective:
         dtype, shift = dtype or self.dtype, self.columns.shift
         return View(
             unpack(theta, dtype),
-            None if self.xp is np and not shift.any() else shift.astype(dtype),
+            None if self.is_shifted or (self.xp is np and not shift.any()) else shift.astype(dtype),
             self.subset,
             None if self.ruled_out is None else unpack(self.ruled_out, dtype),
             np.zeros((), dtype) if self.ignores_offset else None,

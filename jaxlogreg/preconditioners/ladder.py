@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxlogreg.data.rows import Rows
+from jaxlogreg.data.traced import TracedRows
 from jaxlogreg.maths.arrays import Array
 from jaxlogreg.objective.objective import Objective
 from jaxlogreg.preconditioners import blocks, dense, lasso
@@ -32,6 +33,7 @@ class _Machine(NamedTuple):
 
 
 _HOST, _ACCELERATOR = _Machine(400_000, 1 / 45), _Machine(20_000_000, 1 / 200)
+_COMPILED_CPU = _Machine(20_000, 1 / 4)
 
 
 class Rung(NamedTuple):
@@ -132,7 +134,7 @@ def dense_cost(objective: Objective, size: int) -> float:
 
 
 def _factor_work(objective: Objective) -> float:
-    return 9 * prod(objective.shape) ** 3 * _machine(objective.rows).product
+    return prod(objective.shape) ** 3 * min(9 * _machine(objective.rows).product, 1 / 5)
 
 
 def history_length(objective: Objective) -> int:
@@ -148,7 +150,7 @@ def pass_work(objective: Objective) -> float:
 def _row_work(objective: Objective) -> float:
     rows, logits = objective.rows, objective.logits_per_row
     entries = rows.entries_per_row * (_SPARSE_ENTRY if rows.sparse else 1)
-    return entries * (1 + 8 * (logits - 1) * _machine(rows).product) + _ROW * logits
+    return entries * (1 + (logits - 1) * min(8 * _machine(rows).product, 1 / 6)) + _ROW * logits
 
 
 def _entries(objective: Objective) -> float:
@@ -156,7 +158,9 @@ def _entries(objective: Objective) -> float:
 
 
 def _machine(rows: Rows) -> _Machine:
-    return _ACCELERATOR if rows.accelerated else _HOST
+    if rows.accelerated:
+        return _ACCELERATOR
+    return _COMPILED_CPU if isinstance(rows, TracedRows) else _HOST
 
 
 def _is_rough(objective: Objective) -> bool:

@@ -186,7 +186,7 @@ def descend(
 
         def verdicts(state: step.State) -> tuple[Any, Any, Any]:
             aim = goal(state.point) / run.looseness
-            near = step.is_near(objective, preconditioner, state, aim, polish=prove is not None)
+            near = step.is_near(objective, preconditioner, state, aim, polish=False)
             climbs = next_cost < inf and step.is_slow(objective, state, aim, next_cost)
             return near, climbs, step.should_rebuild(objective, state, aim, rung, earlier)
 

@@ -23,6 +23,7 @@ from jaxlogreg.solvers import loop
 
 _TOLS = {"float64": 1e-7, "float32": 1e-5}
 _MAX_ITER = 1_000
+_SMALL_ENTRIES = 2**21
 _SPARE_BYTES = 2**30
 _DEAREST = 300  # passes; a dearer Hessian is left out, unless nothing else can vouch for the fit
 
@@ -159,9 +160,11 @@ def _objective(data: Block, l2: Array, l1: Array, static: _Static) -> tuple[Obje
     if data.weight is not None:
         data = data._replace(weight=data.weight / jax.lax.stop_gradient(data.weight.max()))
     columns = describe_traced(jax.lax.stop_gradient(data.X), dtype, centre=static.fit_intercept)
+    if small := data.X.size <= _SMALL_ENTRIES:  # one copy costs less than one in each pass
+        data = data._replace(X=data.X.astype(dtype) - columns.shift)
     rows = TracedRows(data, static.classes, static.platform)
     penalties = per_entry("l2", l2), per_entry("l1", l1)
-    return Objective(rows, columns, *penalties, static.fit_intercept, dtype), valid
+    return Objective(rows, columns, *penalties, static.fit_intercept, dtype, is_shifted=small), valid
 
 
 def _collinear(objective: Objective, run: loop.Run) -> Array:

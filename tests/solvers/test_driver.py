@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxlogreg as jl
 from jaxlogreg import ConvergenceWarning, fit
+from jaxlogreg.data.host import HostRows
 from jaxlogreg.solvers import progress
 from tests import oracle
 
@@ -92,3 +93,21 @@ def test_progress_shows_on_a_terminal_only(terminal, monkeypatch):
     monkeypatch.setattr(sys, "stderr", screen := Screen())
     fit(X, Y)
     assert ("iteration" in screen.getvalue()) == terminal
+
+
+@pytest.mark.parametrize("solver", ["auto", "gd", "sgd"])
+@pytest.mark.parametrize("max_iter", [0, 1, 3])
+@pytest.mark.parametrize("l2", [0, 0.01])
+def test_the_gap_is_an_upper_bound_wherever_a_fit_ends(solver, max_iter, l2):
+    model = fit(X, Y, l2=l2, solver=solver, tol=0, max_iter=max_iter)
+    assert oracle.gap(model, X, Y, l2=l2) <= model.gap
+    assert model.gap < np.inf or (solver == "auto" and max_iter < 3) or not l2
+
+
+@pytest.mark.parametrize(("n", "classes", "separated"), [(3_000, 2, False), (30_000, 3, False), (500, 2, True)])
+@pytest.mark.filterwarnings("ignore::jaxlogreg.SeparationWarning")
+def test_passes_count_every_read_of_all_rows(n, classes, separated, monkeypatch):
+    data, y = oracle.make(n, 6, classes=classes)
+    spans, reads = HostRows._spans, []
+    monkeypatch.setattr(HostRows, "_spans", lambda rows, *args: reads.append(rows.block.X is data) or spans(rows, *args))
+    assert fit(data, data[:, 0] > 0 if separated else y).passes == sum(reads)

@@ -2,9 +2,10 @@ import numpy as np
 import optax
 import pandas as pd
 import pytest
+import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 
-from jaxlogreg import SeparationWarning, fit
+from jaxlogreg import SeparationWarning, fit, load
 from tests import oracle
 
 
@@ -102,3 +103,68 @@ def test_a_fit_that_is_stopped_still_names_a_separating_column():
     with pytest.warns(SeparationWarning, match="column 2"):
         model = fit(X, y, callback=lambda iterate: iterate.iteration == 4)
     assert (model.status, model.iterations) == ("separated", 4)
+
+
+def quietly(X, y=None, **options):
+    with pytest.warns(SeparationWarning):
+        return fit(X, y, **options)
+
+
+def with_a_rare_level(n=900):
+    X, y = oracle.make(n, 3, strength=2)
+    return np.c_[X, y * (np.arange(n) < 12)], y
+
+
+def test_by_default_the_model_is_the_optimum_under_a_weak_ridge(tmp_path):
+    X, y = with_a_rare_level()
+    with pytest.warns(SeparationWarning, match="Some rows.*column 3.*weak ridge"):
+        model = fit(X, y)
+    assert (model.status, model.l2) == ("separated", 0)
+    assert 0 <= oracle.gap(model, X, y, l2=model.ridge) + 1e-14 <= model.gap + 2e-14 < 1e-7
+    assert 2 < model.coef[3] < 8
+    table = model.summary(X, y)
+    assert (abs(model.coef - table.coef.coef) < table.std_err.coef / 10)[:3].all()
+    assert not np.any(quietly(X, y, l2=0).ridge)
+    model.save(tmp_path / "model")
+    assert_array_equal(load(tmp_path / "model").ridge, model.ridge)
+
+
+def test_the_ridge_depends_on_no_unit_weight_scale_outlier_or_storage():
+    X, y = with_a_rare_level()
+    model, units = quietly(X, y), np.array([1e6, 1e-3, 1, 50])
+    assert_allclose(quietly(X * units + 7, y).coef * units, model.coef, rtol=1e-5)
+    assert_allclose(quietly(X, y, sample_weight=np.full(len(y), 1e4)).coef, model.coef, rtol=1e-6)
+    assert_allclose(quietly(lambda: iter([(X[:400], y[:400]), (X[400:], y[400:])])).coef, model.coef, rtol=1e-3)
+    X[500, 0] = 1e9
+    assert_allclose(quietly(X, y).ridge, model.ridge, rtol=0.02)
+
+
+def test_wholly_separable_data_is_told_from_a_rare_level():
+    X = oracle.make(300, 3)[0]
+    with pytest.warns(SeparationWarning, match="completely separated.*weak ridge"):
+        model = fit(X, X[:, 0] > X[:, 1])
+    assert np.abs(model.coef).max() < 30
+
+
+@pytest.mark.parametrize("kind", ["dense", "diagonal"])
+def test_a_base_level_that_lacks_a_class_is_found_without_a_hessian_too(kind, only):
+    only(kind)
+    level = np.arange(6_000) % 100
+    y = (np.random.default_rng(0).random(6_000) < 0.5) & (level > 0)
+    model = quietly(sp.csr_array(np.eye(100)[level][:, 1:]), y)
+    assert len(model.separating_columns) == 99
+
+
+@pytest.mark.parametrize("kind", ["dense", "blocks"])
+def test_a_class_of_three_rows(kind, only):
+    only(kind)
+    X, y = oracle.make(2_000, 25, classes=3)
+    y[:3] = 3
+    assert quietly(X, y).gap < 1e-7
+
+
+def test_a_column_that_is_left_free_of_the_penalty_can_separate():
+    X, y = with_a_rare_level()
+    model = quietly(X, y, l2=[0.1, 0.1, 0.1, 0])
+    assert (model.separating_columns, np.any(model.ridge)) == ((3,), False)
+    assert fit(X, y, l2=[0, 0, 0, 0.1]).status == "converged"

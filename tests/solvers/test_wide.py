@@ -316,3 +316,34 @@ def test_times_of_start_and_end_hide_no_gap(preconditioner, penalty, request):
 def test_rows_that_tell_nothing(shape, penalty):
     model = fit(np.ones(shape), [0, 1, 0, 1], fit_intercept=False, **{penalty: 0.01})
     assert (model.status, model.coef.any()) == ("converged", False)
+
+
+@pytest.mark.parametrize("form", [np.asarray, sp.csr_array])
+def test_l1_on_uncentred_correlated_columns(form):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(150, 6)) @ rng.normal(size=(6, 600)) / 2 + rng.normal(size=(150, 600))
+    y = rng.logistic(size=150) < X[:, :5].sum(1)
+    centred, shifted = fit(X, y, l1=1 / 150), fit(form(X + 8), y, l1=1 / 150)
+    assert shifted.status == "converged"
+    assert_allclose(shifted.history.objective[-1], centred.history.objective[-1], rtol=2e-7)
+    assert violation(shifted, X + 8, 1 * y, 1 / 150, 0) < 1e-3
+
+
+@pytest.mark.parametrize("solver", ["auto", "gd"])
+@pytest.mark.parametrize("classes", [2, 3])
+def test_a_penalty_for_each_column(solver, classes):
+    X, y = oracle.make(400, 4, classes=classes)
+    model = fit(X, y, l2=[0, 1, 0.01, 0], solver=solver)
+    assert oracle.gap(model, X, y, l2=np.array([0, 1, 0.01, 0])) <= model.gap + 1e-14 < 1e-7
+    assert not fit(X, y, l1=[0, 9, 0, 9]).coef[..., 1::2].any()
+    with pytest.raises(ValueError, match="3 values, but X has 4 columns"):
+        fit(X, y, l2=[1, 2, 3])
+
+
+def test_standardize_penalises_as_if_columns_had_unit_variance():
+    X, y = oracle.make(400, 3)
+    X, weight = X * [1e3, 1, 1e-2] + 5, 1 + np.arange(400) % 3
+    spread, penalties = X.repeat(weight, 0).std(0), {"l2": 0.01, "l1": 0.01, "sample_weight": weight}
+    model = fit(X, y, standardize=True, **penalties)
+    assert_allclose(model.coef * spread, fit(X / spread, y, **penalties).coef, atol=1e-6)
+    assert model.summary(X, y, sample_weight=weight).deviance > 0
