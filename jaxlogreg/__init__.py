@@ -21,6 +21,7 @@ _HOMES = {
     "fitting.metrics": "Metrics",
     "selection.path": "fit_path Path",
     "selection.validation": "cross_validate",
+    "selection.many": "fit_many",
     "selection.compare": "compare",
     "selection.comparison": "Comparison",
     "estimators.logistic": "LogisticRegression",
