@@ -4,6 +4,7 @@ One rule moves it: rebuild when the steps have cost more than a rebuild would; i
 slow, take the next rung. The dense rung's sample then grows, up to all rows.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from math import inf
 from typing import Any, NamedTuple
@@ -11,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxlogreg.data.rows import Rows
+from jaxlogreg.data.sampling import Sample
 from jaxlogreg.maths.arrays import Array
 from jaxlogreg.objective import bound, separation
 from jaxlogreg.objective.objective import Objective, Point
@@ -44,6 +46,7 @@ class Sharing:
     """What fits that share their passes have in common."""
 
     fits: int
+    pilot: Callable[[Rows, int], Sample] | None = None  # a source of samples, to share their X
     samples: dict[Any, Rows] = field(default_factory=dict)  # by the rows' identity, and the size
     preconditioners: dict[int, Borrowed] = field(default_factory=dict)
     like: int = 0  # which of those suits this fit
@@ -231,7 +234,8 @@ class Ladder:
 
     def moves_far(self, state: State) -> bool:
         """Whether the next step would move a margin of the sample far."""
-        return separation.moves_far(self._sample, state.line.direction, _FAR)
+        sample = self._uniform(_PILOT_ROWS) if self._rung is _BORROWED else self._sample
+        return separation.moves_far(sample, state.line.direction, _FAR)
 
     @property
     def _free(self) -> Array:
@@ -258,6 +262,8 @@ class Ladder:
         objective, rows = self._objective, self._objective.rows
         if size >= rows.n and (rows.in_place or rows.n > ladder.SMALL):
             return replace(objective, rows=rows.host_view())
+        if self._sharing.pilot:
+            return objective.on(self._sharing.pilot(rows, size))
         if (key := (id(rows), size)) not in self._sharing.samples:
             self._sharing.samples[key] = objective.on(rows.pilot(size, self._rng)).rows
         return replace(objective, rows=self._sharing.samples[key], kernel=False)
