@@ -86,7 +86,7 @@ def _splits(
     from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold, check_cv
 
     require_concrete("groups", groups)
-    labels, y, groups = np.asarray(_resident(problem).block.y), to_host(y), to_host(groups)
+    labels, y, groups = np.asarray(resident(problem).block.y), to_host(y), to_host(groups)
     is_count = hasattr(folds, "__index__") and np.ndim(folds) == 0
     if not (folds is None or is_count):
         splits = check_cv(folds).split(X, y, **({} if groups is None else {"groups": groups}))
@@ -107,7 +107,7 @@ def _splits(
 
 
 def in_groups(problem: Problem, splits: Iterable[Split], size: int) -> Iterator[Folds]:
-    rows, numbered = _resident(problem), enumerate(splits)
+    rows, numbered = resident(problem), enumerate(splits)
     while group := list(islice(numbered, size)):
         weights = np.empty((2, len(group), rows.n), arithmetic_for(rows.dtype))
         for k, (fold, split) in enumerate(group):
@@ -143,6 +143,6 @@ def row_counts(part: Any, n: int, fold: int) -> Array:
     )
 
 
-def _resident(problem: Problem) -> ResidentRows:
+def resident(problem: Problem) -> ResidentRows:
     assert isinstance(problem.rows, ResidentRows)
     return problem.rows

@@ -1,11 +1,15 @@
 """Fits that share X, from their problems and options to their models."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
+from jaxlogreg.data.host import HostRows
 from jaxlogreg.data.resident import ResidentRows
+from jaxlogreg.data.rows import Rows
+from jaxlogreg.data.sampling import Sample, spread_evenly
 from jaxlogreg.fitting.model import Model
 from jaxlogreg.fitting.options import Options
 from jaxlogreg.fitting.run import answer, solving, task_for
@@ -19,6 +23,10 @@ from jaxlogreg.warnings import FitWarning
 
 _BYTES = 2**28  # for what the fits that run at once hold: labels, weights, factors and histories
 _MOST = 128  # fits; with more, a shared pass gains nothing further
+_OWN_SAMPLES = 8  # kept for other fits of the same rows, such as a fold's
+# A uniform sample suits a fit if its rarest class has this part of an even share, and its weights
+# are worth this part of the rows.
+_COMMON, _EFFECTIVE = 0.1, 0.4
 
 
 class Fit(NamedTuple):
@@ -27,14 +35,18 @@ class Fit(NamedTuple):
     like: int = 0  # fits with the same number have about the same Hessian
 
 
-def most_at_once(problem: Problem) -> int:
-    rows = problem.rows
-    parameters = (rows.width + 1) * (1 if len(problem.classes) == 2 else len(problem.classes))
-    return int(
-        np.clip(
-            _BYTES // (8 * rows.n + 400 * parameters + 8 * min(parameters, 4_000) ** 2), 1, _MOST
-        )
-    )
+def in_batches(fits: Iterable[Fit]) -> Iterator[list[Fit]]:
+    """As many at a time as memory allows. Each list is emptied before the next is made."""
+    batch, held = [], 0.0
+    for fit in fits:
+        batch.append(fit)
+        held += (size := _bytes_for(fit))
+        if held + size > _BYTES or len(batch) == _MOST:
+            yield batch
+            batch.clear()
+            held = 0
+    if batch:
+        yield batch
 
 
 def fit_together(whole: Problem, fits: Sequence[Fit]) -> list[tuple[Model, FitWarning | None]]:
@@ -50,7 +62,8 @@ def fit_together(whole: Problem, fits: Sequence[Fit]) -> list[tuple[Model, FitWa
     )
     with solving(whole):
         columns = describe(rows, centre=first.fit_intercept and not rows.sparse)
-        sharing, rng = Sharing(len(fits)), np.random.default_rng(first.seed)
+        rng = np.random.default_rng(first.seed)
+        sharing = Sharing(len(fits), _shared_pilot(rows, rng))
         members, all_scales = [], []
         for fit in fits:
             task, scales = task_for(fit.problem, fit.options)
@@ -73,10 +86,50 @@ def fit_together(whole: Problem, fits: Sequence[Fit]) -> list[tuple[Model, FitWa
 
 
 def _side_by_side(columns: Sequence[Array]) -> Array:
-    """One array if they are all the same one; else a column for each."""
-    if all(column is columns[0] for column in columns):
+    """One array if they are all equal; else a column for each."""
+    if all(column is columns[0] or np.array_equal(column, columns[0]) for column in columns):
         return columns[0]
     n = max(len(column) for column in columns if column is not None)
     return np.stack(
         [np.ones(n, np.float32) if each is None else np.asarray(each) for each in columns]
     ).T
+
+
+def _shared_pilot(whole: ResidentRows, rng: np.random.Generator) -> Callable[[Rows, int], Sample]:
+    """`Rows.pilot`, where fits that a uniform sample suits get the same copy of its X."""
+
+    @cache
+    def uniform(size: int) -> tuple[Array, Array]:
+        indices = spread_evenly(whole.n, size, 1, rng)
+        return whole.take(indices).X, indices
+
+    @lru_cache(_OWN_SAMPLES)
+    def pilot(rows: Rows, size: int) -> Sample:
+        if size >= rows.n or not (isinstance(rows, HostRows) and _is_even(rows)):
+            return rows.pilot(size, rng)
+        X, indices = uniform(size)
+        return Sample(rows.block.beside(X, indices), np.full(len(indices), len(indices) / rows.n))
+
+    return pilot
+
+
+def _is_even(rows: HostRows) -> bool:
+    totals, weight = rows.class_totals, rows.block.weight
+    if totals.min() < _COMMON * totals.mean():
+        return False
+    return weight is None or bool(totals.sum() ** 2 > _EFFECTIVE * rows.n * (weight @ weight))
+
+
+def _bytes_for(fit: Fit) -> float:
+    """Roughly: its labels and weights, their copy, its history, its factor and its sample."""
+    rows, classes = fit.problem.rows, len(fit.problem.classes)
+    logits = 1 if classes == 2 else classes
+    parameters = logits * (rows.width + 1)
+    if 20 * parameters**2 > rows.spare_bytes:  # the Hessian is kept by blocks
+        factor = logits * min(rows.width, 500 if rows.sparse else 4_000) ** 2
+    else:
+        factor = parameters**2
+    held = rows.n * (16 if fit.problem.has_weights else 8) + 400 * parameters + 8 * factor
+    if np.all(fit.options.l2) or not isinstance(rows, HostRows) or _is_even(rows):
+        return held
+    return held + min(rows.n, 20 * parameters) * rows.entries_per_row * rows.dtype.itemsize

@@ -1,7 +1,7 @@
 """`cross_validate`: the penalty that predicts held-out rows best."""
 
 from collections.abc import Callable, Iterable
-from itertools import batched, chain
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +15,7 @@ from jaxlogreg.objective.objective import Objective, pack
 from jaxlogreg.selection.folds import Folds, Split, in_groups, read_in_memory, read_splits
 from jaxlogreg.selection.grid import Grid, read_grid
 from jaxlogreg.selection.path import Path, fits_along
-from jaxlogreg.selection.together import Fit, fit_together, most_at_once
+from jaxlogreg.selection.together import Fit, fit_together, in_batches
 from jaxlogreg.solvers.lockstep import sum_together
 from jaxlogreg.warnings import ConvergenceWarning, FitWarning, warn
 
@@ -131,8 +131,10 @@ def _fit_folds(
     table = Table(params, np.empty(shape), np.empty(shape, int), np.empty(shape, bool))
     with solving(problem):
         objective = Objective.of(rows, fit_intercept=path[0].fit_intercept).in_float64()
-    for places in batched(fits, most_at_once(problem)):
-        models = [model for model, _ in fit_together(problem, [fits[place] for place in places])]
+    waiting = iter(fits)
+    for batch in in_batches(fits.values()):
+        places = list(islice(waiting, len(batch)))
+        models = [model for model, _ in fit_together(problem, batch)]
         thetas = np.array([objective.from_params(model.params) for model in models])
         where = tuple(np.array(places).T)
         with solving(problem):

@@ -3,6 +3,7 @@
 One matrix product for all their logits costs far less than a pass for each.
 """
 
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -37,21 +38,25 @@ def solve_together(rows: Rows, members: Sequence[Member], settings: Settings) ->
     trials = np.zeros((len(members), *members[0].solver.objective.shape))
     columns = np.array([member.column for member in members])
     while active := [i for i, driver in enumerate(drivers) if driver.status is None]:
-        thetas = {i: members[i].solver.propose() for i in active}
-        trials[active] = list(thetas.values())
-        # On a device, another number of fits would be compiled anew.
-        read = active if isinstance(rows, HostRows) else list(range(len(members)))
-        widest = max(
-            (members[i].solver.objective for i in active), key=lambda each: each.dtype.itemsize
-        )
-        losses, gradients = sum_together(widest, rows, trials[read], columns[read])
-        for i, loss, gradient in zip(read, losses, gradients, strict=True):
-            solver, driver = members[i].solver, drivers[i]
-            if i in thetas and solver.advance(
-                solver.objective.point(thetas[i], loss, gradient.copy())
-            ):
-                driver.observe(solver.point)
-                driver.status = driver.status or ("stalled" if solver.stalled else None)
+        by_dtype = defaultdict(list)  # one fit's need of float64 must not slow the others
+        for i in active:
+            by_dtype[members[i].solver.objective.dtype].append(i)
+        for alike in by_dtype.values():
+            thetas = {i: members[i].solver.propose() for i in alike}
+            trials[alike] = list(thetas.values())
+            # On a device, another number of fits would be compiled anew.
+            read = alike if isinstance(rows, HostRows) else list(range(len(members)))
+            totals = sum_together(
+                members[alike[0]].solver.objective, rows, trials[read], columns[read]
+            )
+            for i, loss, gradient in zip(read, *totals, strict=True):
+                if i in thetas:
+                    solver, meter = members[i].solver, members[i].solver.objective.rows.meter
+                    meter.passes += meter is not rows.meter
+                    if solver.advance(solver.objective.point(thetas[i], loss, gradient.copy())):
+                        drivers[i].observe(solver.point)
+                        if solver.stalled and not drivers[i].status:
+                            drivers[i].status = "stalled"
     return [
         driver.outcome(each.solver.point) for driver, each in zip(drivers, members, strict=True)
     ]
@@ -88,8 +93,18 @@ def _sums(block: Block, view: View, columns: Array) -> tuple[Array, ...]:
         losses, residuals = softmax.loss_and_residual(logits.reshape(len(logits), -1), labels)
         losses, residuals = losses.reshape(logits.shape[1:]), residuals.reshape(logits.shape)
     else:
-        losses, residuals = binary.loss_and_residual(logits, y)
+        losses, residuals = binary.loss_and_residual(logits, y, _log1p if xp is np else None)
     if weight is not None:
         losses *= weight
         residuals *= weight
     return losses.sum(-1), back_project(residuals, block.X), residuals.sum(-1)
+
+
+def _log1p(x: Array) -> Array:
+    """For x in [0, 1]. NumPy's own is vectorised on few processors, and takes a third of a pass."""
+    rounded = 1 + x
+    result = np.log(rounded)
+    rounded -= 1
+    rounded -= x  # the error of rounding 1 + x
+    result -= rounded
+    return result
