@@ -11,14 +11,19 @@ from jaxlogreg.estimators import options
 from jaxlogreg.estimators.base import Classifier
 from jaxlogreg.estimators.folds import fit_folds
 from jaxlogreg.estimators.inputs import Dataset, finite_input, refuse_masked
-from jaxlogreg.estimators.scoring import held_out_scores, score_with, takes_weights
+from jaxlogreg.estimators.scoring import held_out_scores, score_with
 from jaxlogreg.estimators.search import Candidates, Search, attributes_of
+from jaxlogreg.fitting.model import Model
 from jaxlogreg.fitting.options import Options
 from jaxlogreg.inputs.checks import require_flag
 from jaxlogreg.inputs.problem import Problem
+from jaxlogreg.maths.arrays import Array
 from jaxlogreg.maths.tensors import to_host
 from jaxlogreg.selection.folds import Split, read_in_memory, read_splits
-from jaxlogreg.selection.grid import read_grid
+from jaxlogreg.selection.grid import Grid, Plan, read_grid
+from jaxlogreg.selection.path import Path
+from jaxlogreg.selection.scoring import takes_weights
+from jaxlogreg.selection.search import Table, search
 
 _COUNT = 10  # penalties for each L1 ratio, by default
 
@@ -48,6 +53,8 @@ class LogisticRegressionCV(Classifier):
         penalty: str = "auto",
         l2: Any = None,
         l1: Any = None,
+        penalty_factor: Any = None,
+        standardize: bool = False,
         cv: Any = None,
         scoring: Any = None,
         refit: bool = True,
@@ -68,6 +75,7 @@ class LogisticRegressionCV(Classifier):
     ) -> None:
         self.Cs, self.alphas, self.l1_ratios, self.penalty = Cs, alphas, l1_ratios, penalty
         self.l2, self.l1, self.cv, self.scoring = l2, l1, cv, scoring
+        self.penalty_factor, self.standardize = penalty_factor, standardize
         self.refit, self.use_legacy_attributes = refit, use_legacy_attributes
         self.fit_intercept, self.class_weight = fit_intercept, class_weight
         self.multi_class, self.solver, self.tol, self.max_iter = multi_class, solver, tol, max_iter
@@ -116,9 +124,9 @@ class LogisticRegressionCV(Classifier):
             ]
         else:
             searches = [self._search(data, problem, splits, for_scorer, None)]
-        self._adopt([search.best_model() for search in searches], problem.classes)
+        self._adopt([each.best_model() for each in searches], problem.classes)
         if not refit:
-            params = np.vstack([search.mean_of_best_params() for search in searches])
+            params = np.vstack([each.mean_of_best_params() for each in searches])
             self.coef_, self.intercept_ = params[:, :-1], params[:, -1]
         self.__dict__.update(
             attributes_of(
@@ -188,43 +196,57 @@ class LogisticRegressionCV(Classifier):
         for_scorer: dict[str, Any],
         default_Cs: int | None,
     ) -> Search:
-        with finite_input():
-            candidates = self._candidates(problem, default_Cs)
-            has_l1 = bool(candidates.grid.l1.any())
-            solving = {
-                **options.solver_options(self.solver, self.tol, self.max_iter, has_l1=has_l1),
-                "fit_intercept": self.fit_intercept,
-                "seed": options.seed_of(self.random_state),
-                "kernel": self.kernel,
-            }
-            path, table = fit_folds(
-                data,
-                problem,
-                candidates.grid,
-                splits,
-                solving,
-                summed=candidates.given is not None,
-                devices=self.devices,
-            )
-        params = table.params.reshape(*table.losses.shape, -1, problem.rows.width + 1)
-        scores = -table.losses  # weighted by rows and by classes
         weighted_alike = self.class_weight is None or options.SKLEARN_VERSION >= (1, 10)
-        if not (self.scoring is None or (self.scoring == "neg_log_loss" and weighted_alike)):
+        by_loss = self.scoring is None or (self.scoring == "neg_log_loss" and weighted_alike)
+        shaping = {name: getattr(self, name) for name in options.SHAPING}
+        solving = {"seed": options.seed_of(self.random_state), "kernel": self.kernel, **shaping}
+
+        def run(grid: Grid, start: dict[str, Any]) -> tuple[tuple[Model, ...], Table]:
+            has_l1, summed = bool(grid.l1.any()), candidates is not None
+            given = options.solver_options(self.solver, self.tol, self.max_iter, has_l1=has_l1)
+            given |= solving | start
+            models, table = fit_folds(
+                data, problem, grid, splits, given, summed=summed, devices=self.devices
+            )
+            params = table.params.reshape(*table.losses.shape, -1, problem.rows.width + 1)
+            if by_loss:  # which is weighted by rows and by classes
+                return models, table._replace(params=params)
             scorer = check_scoring(self, self.scoring)
             scores = held_out_scores(scorer, params, data, problem.classes, splits, for_scorer)
-        if np.isnan(scores.sum(0)).all():
-            raise ValueError(f"scoring={self.scoring!r} gave NaN for every penalty.")
-        return Search(candidates, path, params, scores, table.iterations)
+            return models, table._replace(params=params, scores=scores)
 
-    def _candidates(self, problem: Problem, default_Cs: int | None) -> Candidates:
         penalty = options.require_choice("penalty", self._penalty, options.PENALTIES)
         ratios = np.array(options.ratios_of(penalty, self.l1_ratios))
+        with finite_input():
+            if (candidates := self._by_strength(problem, ratios, default_Cs)) is None:
+                shares = ratios if self.l2 is None and self.l1 is None else None
+                grids = self.l2, self.l1, shares, _COUNT
+                plan = read_grid(problem, *grids, Options(**shaping), scored=True)
+            else:
+                plan = Plan(candidates.grid)
+            grid, models, table = search(plan, run)
+        if np.isnan(table.scores.sum(0)).all():
+            raise ValueError(f"scoring={self.scoring!r} gave NaN for every penalty.")
+        return Search(
+            candidates or Candidates.of_grid(grid, ratios, problem, self.multi_class),
+            Path.scored(models, table, folds=True, scorer=not by_loss),
+            table.params,
+            table.scores,
+            table.iterations,
+        )
+
+    def _by_strength(
+        self, problem: Problem, ratios: Array, default_Cs: int | None
+    ) -> Candidates | None:
+        """The candidates, if `Cs` or `alphas` set them."""
         # scikit-learn's default count of alphas may stand beside Cs.
         if not (self.Cs is None or self.alphas is None or np.array_equal(self.alphas, _COUNT)):
             raise ValueError("alphas are 1 / Cs; give one or the other.")
         name, values = ("alphas", self.alphas) if self.Cs is None else ("Cs", self.Cs)
         by_l2_and_l1 = self.l2 is not None or self.l1 is not None
-        if by_l2_and_l1 and not (values is None and self.l1_ratios is None and penalty == "auto"):
+        if by_l2_and_l1 and not (
+            values is None and self.l1_ratios is None and self._penalty == "auto"
+        ):
             raise ValueError(
                 "Cs, alphas, l1_ratios and penalty are another way to state l2 and l1; give one "
                 "kind only."
@@ -232,9 +254,5 @@ class LogisticRegressionCV(Classifier):
         if values is None:
             name, values = "Cs", default_Cs
         if by_l2_and_l1 or values is None:
-            shares = None if by_l2_and_l1 else ratios
-            grid = read_grid(
-                problem, self.l2, self.l1, shares, _COUNT, Options(fit_intercept=self.fit_intercept)
-            )
-            return Candidates.of_grid(grid, ratios, problem, self.multi_class)
+            return None
         return Candidates.of_strengths(name, values, ratios, problem, self.multi_class)

@@ -9,12 +9,14 @@ from jaxlogreg.estimators.inputs import Dataset
 from jaxlogreg.estimators.options import total_weight
 from jaxlogreg.estimators.warnings import warn
 from jaxlogreg.fitting.logits import losses_and_residuals
+from jaxlogreg.fitting.model import Model
 from jaxlogreg.inputs.problem import Problem
 from jaxlogreg.objective.objective import pack
 from jaxlogreg.selection.folds import Split, read_in_memory, row_counts
 from jaxlogreg.selection.grid import Grid
-from jaxlogreg.selection.path import Path, fits_along
-from jaxlogreg.selection.validation import Table, validate
+from jaxlogreg.selection.path import models_along
+from jaxlogreg.selection.search import Table
+from jaxlogreg.selection.validation import validate
 
 
 def fit_folds(
@@ -26,7 +28,7 @@ def fit_folds(
     *,
     summed: bool,
     devices: Any,
-) -> tuple[Path, Table]:
+) -> tuple[tuple[Model, ...], Table]:
     """As `validate`. A fold that lacks a class is fitted alone, as a class without weight is."""
     _, index, weight = data.encoded()
     alone: dict[int, Any] = {}
@@ -43,24 +45,22 @@ def fit_folds(
             read_in_memory, devices=devices
         )
         scale = total_weight(problem) / total_weight(fold) if summed else 1
-        models = _path(fold, Grid(grid.l2 * scale, grid.l1 * scale), options)
+        models = models_along(fold, Grid(grid.l2 * scale, grid.l1 * scale), options, warn)
         logits = (model.logits(data.X, offset=data.offset) for model in models)
+        losses = [np.average(losses_and_residuals(z, index)[0], weights=held_out) for z in logits]
         alone[k] = (
+            losses,
+            np.negative(losses),
             [pack(model.params) for model in models],
-            [np.average(losses_and_residuals(each, index)[0], weights=held_out) for each in logits],
             [model.iterations for model in models],
             [model.status == "converged" for model in models],
         )
     others = [k for k in range(len(splits)) if k not in alone]
     if alone and not others:
-        path, rows = _path(problem, grid, options), alone
+        path, rows = models_along(problem, grid, options, warn), alone
     else:
         chosen = [splits[k] for k in others]
         path, table = validate(problem, grid, chosen, options, summed=summed, warn=warn)
         rows = alone | dict(zip(others, zip(*table, strict=True), strict=True))
     table = Table(*map(np.array, zip(*(rows[k] for k in range(len(splits))), strict=True)))
-    return Path(path.models, table.losses.mean(0), table.losses), table
-
-
-def _path(problem: Problem, grid: Grid, options: dict[str, Any]) -> Path:
-    return Path(tuple(model for _, model in sorted(fits_along(problem, grid, options, warn))))
+    return path, table

@@ -20,9 +20,9 @@ class LogisticRegression(Classifier):
     """Logistic regression as a scikit-learn classifier.
 
     The penalty is scikit-learn's: `C`, which is 1 by default, or its inverse `alpha`, with
-    `l1_ratio` or `penalty`. `l2` and `l1` take its place. `dual`, `intercept_scaling`, `n_jobs` and
-    `verbose` have no effect. The options that scikit-learn lacks are those of `fit`. `model_` is
-    the `Model`, for `summary` and `save`.
+    `l1_ratio` or `penalty`. `l2` and `l1` take its place, and `penalty_factor` multiplies it for
+    each column. `dual`, `intercept_scaling`, `n_jobs` and `verbose` have no effect. The options
+    that scikit-learn lacks are those of `fit`. `model_` is the `Model`, for `summary` and `save`.
 
     >>> classifier = LogisticRegression().fit([[0], [1], [2], [3]], ["no", "no", "yes", "yes"])
     >>> classifier.coef_.round(3).tolist(), classifier.predict([[5]]).tolist()
@@ -38,6 +38,8 @@ class LogisticRegression(Classifier):
         l1_ratio: Any = 0.0,
         l2: float | None = None,
         l1: float | None = None,
+        penalty_factor: Any = None,
+        standardize: bool = False,
         fit_intercept: bool = True,
         class_weight: Any = None,
         multi_class: str = "auto",
@@ -58,6 +60,7 @@ class LogisticRegression(Classifier):
     ) -> None:
         self.penalty, self.C, self.alpha, self.l1_ratio = penalty, C, alpha, l1_ratio
         self.l2, self.l1, self.fit_intercept = l2, l1, fit_intercept
+        self.penalty_factor, self.standardize = penalty_factor, standardize
         self.class_weight, self.multi_class = class_weight, multi_class
         self.solver, self.tol, self.max_iter = solver, tol, max_iter
         self.learning_rate, self.batch_size = learning_rate, batch_size
@@ -90,6 +93,12 @@ class LogisticRegression(Classifier):
     def _strength(self) -> tuple[float, float] | None:
         """scikit-learn's alpha and L1 ratio; or None, if `l2` and `l1` take their place."""
         penalty = options.require_choice("penalty", self._penalty, (*options.PENALTIES, None))
+        for name, value in (("l2", self.l2), ("l1", self.l1)):
+            if np.ndim(value):
+                raise ValueError(
+                    f"{name} must be one number, not {value!r}. Give penalty_factor= to penalise "
+                    "columns differently, or use LogisticRegressionCV to try several penalties."
+                )
         if penalty == "auto" and self.C is None and self.alpha is None and not self.l1_ratio:
             if self.l2 is not None or self.l1 is not None:
                 return None
@@ -117,13 +126,13 @@ class LogisticRegression(Classifier):
                 problem,
                 l2=l2,
                 l1=l1,
-                fit_intercept=self.fit_intercept,
                 learning_rate=self.learning_rate,
                 batch_size=self.batch_size,
                 precondition=self.precondition,
                 seed=options.seed_of(self.random_state),
                 init=init,
                 kernel=self.kernel,
+                **{name: getattr(self, name) for name in options.SHAPING},
                 **options.solver_options(
                     self.solver, self.tol, self.max_iter, has_l1=bool(np.any(l1))
                 ),

@@ -16,6 +16,7 @@ from jaxlogreg.warnings import warn
 
 SKLEARN_VERSION = tuple(map(int, sklearn.__version__.split(".")[:2]))
 PENALTIES = ("auto", "l1", "l2", "elasticnet")
+SHAPING = ("fit_intercept", "penalty_factor", "standardize")  # passed to `fit` as they are
 # Each of these stands for our "auto".
 SOLVERS = (
     *("auto", "lbfgs", "liblinear", "sag", "saga"),

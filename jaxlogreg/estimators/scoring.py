@@ -1,9 +1,7 @@
 """scikit-learn's scorers, applied to the folds' coefficients."""
 
 from collections.abc import Sequence
-from contextlib import nullcontext
 from copy import copy
-from inspect import Parameter, signature
 from typing import Any
 
 import numpy as np
@@ -11,15 +9,10 @@ import numpy as np
 from jaxlogreg.estimators.base import Classifier
 from jaxlogreg.estimators.inputs import Dataset, indexable
 from jaxlogreg.estimators.logistic import LogisticRegression
-from jaxlogreg.inputs.filter_lock import FILTER_LOCK
 from jaxlogreg.maths.arrays import Array
 from jaxlogreg.maths.tensors import to_host
 from jaxlogreg.selection.folds import Split
-
-
-def takes_weights(scorer: Any) -> bool:
-    parameters = signature(getattr(scorer, "_score_func", scorer)).parameters.values()
-    return any(p.name == "sample_weight" or p.kind is Parameter.VAR_KEYWORD for p in parameters)
+from jaxlogreg.selection.scoring import call_scorer, knowing
 
 
 def score_with(
@@ -29,9 +22,7 @@ def score_with(
     if offset is not None:
         classifier = copy(classifier)
         classifier._offset = offset
-    # The user's own function might wait for other threads, which might wait for the lock.
-    with FILTER_LOCK if hasattr(scorer, "_score_func") else nullcontext():
-        return scorer(classifier, X, y, **metadata)
+    return call_scorer(scorer, classifier, X, y, metadata)
 
 
 def held_out_scores(
@@ -44,7 +35,7 @@ def held_out_scores(
 ) -> Array:
     """Shape (folds, penalties). A scorer needs an array, so each fold's rows are copied."""
     X, scores = indexable(data.X), np.empty(params.shape[:2])
-    scorer, candidate, n = _knowing(scorer, classes), LogisticRegression(), X.shape[0]
+    scorer, candidate, n = knowing(scorer, classes), LogisticRegression(), X.shape[0]
     candidate.classes_, candidate.n_features_in_ = classes, X.shape[1]
     for k, (_, test) in enumerate(splits):
         test = np.asarray(to_host(test))
@@ -54,16 +45,6 @@ def held_out_scores(
             candidate.coef_, candidate.intercept_ = each[:, :-1], each[:, -1]
             scores[k, j] = score_with(scorer, candidate, rows, y, offset, given)
     return scores
-
-
-def _knowing(scorer: Any, classes: Array) -> Any:
-    """A copy of the scorer whose metric knows the classes, some of which a fold may lack."""
-    if not hasattr(scorer, "_score_func"):
-        return scorer
-    known = {"labels": classes} | ({"pos_label": classes[1]} if len(classes) == 2 else {})
-    accepted, scorer = signature(scorer._score_func).parameters, copy(scorer)
-    scorer._kwargs = {name: known[name] for name in known if name in accepted} | scorer._kwargs
-    return scorer
 
 
 def _picked(values: Any, rows: Array, n: int) -> Any:

@@ -13,6 +13,7 @@ from jaxlogreg.maths import binary
 from jaxlogreg.maths.arrays import Array
 
 _MOST_SHOWN = 10  # classes, for the confusion matrix
+_TOP = 5  # the k of the top-k accuracy that is printed
 _EDGE_ROUNDING = 1e-10  # so that the weights' scale does not decide the bin of a row on an edge
 
 
@@ -40,6 +41,12 @@ class Metrics:
     brier: float
     calibration: Calibration
     confusion: Array  # weights, by true class and then by predicted class
+    rank_weights: Array  # of the rows whose own class is the likeliest, the second likeliest, ...
+
+    def top_k_accuracy(self, k: int) -> float:
+        """The share of rows whose own class is among the k likeliest; ties go as in `predict`."""
+        within = self.rank_weights[: require_integer("k", k, least=1)]
+        return float(within.sum() / self.rank_weights.sum())
 
     @property
     def calibration_error(self) -> float:
@@ -48,9 +55,11 @@ class Metrics:
         return float(np.average(np.abs(predicted - observed), weights=weight))
 
     def __repr__(self) -> str:
+        many = len(self.classes) > _TOP
         figures = {
             "log loss": self.log_loss,
             "accuracy" + f" at {self.threshold:g}" * (self.threshold != 0.5): self.accuracy,
+            **({f"top-{_TOP} accuracy": self.top_k_accuracy(_TOP)} if many else {}),
             "ROC AUC": self.roc_auc,
             "Brier score": self.brier,
             "calibration error": self.calibration_error,
@@ -100,7 +109,19 @@ def metrics_of(
         brier=float(np.average(squares, weights=weight)),
         calibration=_calibration(chance, occurred, weight, bins),
         confusion=confusion,
+        rank_weights=np.bincount(_ranks(logits, index), weight, count),
     )
+
+
+def _ranks(logits: Array, index: Array) -> Array:
+    """How many classes come before each row's own."""
+    if logits.ndim == 1:
+        return decisions(logits) != index
+    own, earlier = (
+        logits[np.arange(len(index)), index, None],
+        np.arange(logits.shape[1]) < index[:, None],
+    )
+    return np.where(earlier, logits >= own, logits > own).sum(1)
 
 
 def _roc_auc(positive: Array, score: Array, weight: Array) -> float:

@@ -43,7 +43,7 @@ def plot_convergence(models: Any, *, axes: Any = None) -> Any:
 
 
 def plot_path(path: Path, *, axes: Any = None) -> Any:
-    """The coefficients against the penalty, and the held-out loss if there is one.
+    """The coefficients against the penalty, and the held-out loss or score if there is one.
 
     `path` comes from `fit_path` or `cross_validate`. Of several L1 ratios, the best one's path is
     drawn, or else the first one's. Returns the figure.
@@ -51,7 +51,7 @@ def plot_path(path: Path, *, axes: Any = None) -> Any:
     if not isinstance(path, Path):
         raise ValueError(f"Give what fit_path or cross_validate returns, not {path!r}.")
     mixtures = Grid(path.l2, path.l1).mixtures()
-    chosen = mixtures[0 if path.losses is None else np.argmin(path.losses)]
+    chosen = mixtures[0 if path.losses is None else path.index(path.best)]
     order = np.flatnonzero((mixtures == chosen) | (path.l2 + path.l1 == 0))
     name, penalties = ("l1", path.l1) if np.ptp(path.l1[order]) else ("l2", path.l2)
     order, first = order[np.argsort(penalties[order])], path[0]
@@ -72,12 +72,15 @@ def plot_path(path: Path, *, axes: Any = None) -> Any:
     )
     axes[0].set_ylabel("coefficient")
     if path.losses is not None:
-        if path.fold_losses is not None:
-            axes[1].plot(penalties, path.fold_losses.T[order], color="0.8", linewidth=0.8)
-        axes[1].plot(penalties, path.losses[order], marker="o", markersize=3)
-        axes[1].set_ylabel(
-            "held-out log loss" + " (grey: each fold)" * (path.fold_losses is not None)
+        figure, means, folds = (
+            ("log loss", path.losses, path.fold_losses)
+            if path.scores is None
+            else ("score", path.scores, path.fold_scores)
         )
+        if folds is not None:
+            axes[1].plot(penalties, folds.T[order], color="0.8", linewidth=0.8)
+        axes[1].plot(penalties, means[order], marker="o", markersize=3)
+        axes[1].set_ylabel(f"held-out {figure}" + " (grey: each fold)" * (folds is not None))
     for ax in axes:
         if path.losses is not None:
             ax.axvline(getattr(path.best, name), color="0.3", linestyle=":")

@@ -25,7 +25,7 @@ class Folds(NamedTuple):
     """Some folds, which are solved together."""
 
     training: list[Rows]
-    held_out: Rows  # with a column of weights for each fold
+    held_out: ResidentRows  # with a column of weights for each fold
     held_out_totals: Array
 
 

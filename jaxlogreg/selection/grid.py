@@ -17,6 +17,7 @@ from jaxlogreg.objective.objective import Objective
 _WIDEST_LOGITS = 30
 _L1_RANGE, _L1_OF_MEDIAN = 1e-3, 1e-2  # the weakest, against the largest and the median slope
 _LEAST_L1_RATIO = 0.01  # with less, the L1 part says little about where the path lies
+_MOST_ROUNDS = 4  # of the search; each has its own passes, where a grid's fits share theirs
 
 
 class Grid(NamedTuple):
@@ -38,6 +39,14 @@ class Grid(NamedTuple):
         return np.lexsort((-self.l2, -self.l1, self.mixtures()))
 
 
+class Plan(NamedTuple):
+    """A grid of several paths, all as long, and how many penalties a search is to add to each."""
+
+    grid: Grid
+    paths: int = 1
+    rounds: int = 0
+
+
 def read_ratio(l1_ratio: Any) -> float:
     if (ratio := require_number("l1_ratio", l1_ratio)) > 1:
         raise ValueError(f"l1_ratio must lie between 0 and 1, not {ratio}.")
@@ -49,12 +58,16 @@ def read_ratios(l1_ratios: Any) -> list[float]:
 
 
 def read_grid(
-    problem: Problem, l2: Any, l1: Any, l1_ratio: Any, count: int, options: Options
-) -> Grid:
-    """`l2` and `l1` paired up; or, if neither is given, `count` penalties for each `l1_ratio`."""
+    problem: Problem, l2: Any, l1: Any, l1_ratio: Any, count: int, options: Options, *, scored: bool
+) -> Plan:
+    """`l2` and `l1` paired up; or, if neither is given, `count` penalties for each `l1_ratio`.
+
+    If the models will be `scored`, some of that count are left for the search to place.
+    """
     if l2 is None and l1 is None:
         count = require_integer("count", count, least=2)
-        return _from_data(problem, read_ratios(l1_ratio), count, options)
+        ratios, rounds = read_ratios(l1_ratio), scored * min((count - 1) // 3, _MOST_ROUNDS)
+        return Plan(_from_data(problem, ratios, count - rounds, options), len(ratios), rounds)
     if l1_ratio is not None:
         raise ValueError("l1_ratio shapes a grid chosen from the data; give it, or l2 and l1.")
     parts = [
@@ -66,7 +79,7 @@ def read_grid(
             f"l2 and l1 are taken in pairs, so they cannot have {len(parts[0])} and "
             f"{len(parts[1])} values. One of them may be a single number."
         )
-    return Grid(*map(np.array, np.broadcast_arrays(*parts)))
+    return Plan(Grid(*map(np.array, np.broadcast_arrays(*parts))))
 
 
 def _listed(name: str, values: Any) -> list[Any]:

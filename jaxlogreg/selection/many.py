@@ -89,7 +89,7 @@ class _Columns:
             return
         if issparse(values):
             values = values.tocsc() if values.ndim == 2 else values.toarray()
-        elif values is not None and not hasattr(values, "dtype") or np.ndim(values) > 1:
+        elif (values is not None and not hasattr(values, "dtype")) or np.ndim(values) > 1:
             values = as_array(name, values)
         if values is not None and np.ndim(values) not in (1, 2):
             raise ValueError(

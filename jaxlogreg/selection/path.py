@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -16,6 +16,8 @@ from jaxlogreg.inputs.problem import Problem
 from jaxlogreg.inputs.source import read_source
 from jaxlogreg.maths.arrays import Array
 from jaxlogreg.selection.grid import Grid, read_grid
+from jaxlogreg.selection.scoring import read_scorer, score_of
+from jaxlogreg.selection.search import Table, best_of, search
 from jaxlogreg.warnings import FitWarning, warn
 
 
@@ -26,6 +28,15 @@ class Path(Sequence[Model]):
     models: tuple[Model, ...]
     losses: Array = None  # each model's held-out log loss; with folds, the mean over them
     fold_losses: Array = None  # shape (folds, penalties)
+    scores: Array = None  # by `scoring`, if that is not the log loss; higher is better
+    fold_scores: Array = None
+
+    @classmethod
+    def scored(cls, models: tuple[Model, ...], table: Table, *, folds: bool, scorer: bool) -> Self:
+        if np.isnan(table.scores.mean(0)).all() and scorer:
+            raise ValueError("scoring gave NaN for every penalty.")
+        losses, scores = ((each.mean(0), each if folds else None) for each in table[:2])
+        return cls(models, *losses, *(scores if scorer else ()))
 
     @property
     def l2(self) -> Array:
@@ -37,10 +48,23 @@ class Path(Sequence[Model]):
 
     @property
     def best(self) -> Model:
-        """The model with the least held-out loss."""
+        """The model with the highest score, or else with the least held-out loss."""
         if self.losses is None:
             raise ValueError("No rows were held out. Give validation=, or use cross_validate.")
-        return self.models[np.argmin(self.losses)]
+        scores = -self.losses if self.scores is None else self.scores
+        return self.models[best_of(scores, self.losses)]
+
+    @property
+    def best_1se(self) -> Model:
+        """The most penalised model within one standard error of the best, at its L1 ratio."""
+        if self.fold_losses is None or len(self.fold_losses) < 2:
+            raise ValueError("A standard error needs two folds or more. Use cross_validate.")
+        folds = -self.fold_losses if self.fold_scores is None else self.fold_scores
+        best, means = self.models.index(self.best), folds.mean(0)
+        near = means >= means[best] - folds[:, best].std(ddof=1) / len(folds) ** 0.5
+        mixtures = Grid(self.l2, self.l1).mixtures()
+        near &= (mixtures == mixtures[best]) | (self.l2[best] + self.l1[best] == 0)
+        return self.models[np.argmax(np.where(near, self.l2 + self.l1, -1))]
 
     def __len__(self) -> int:
         return len(self.models)
@@ -55,9 +79,10 @@ class Path(Sequence[Model]):
             for each in self.models
         ]
         if self.losses is not None:
-            rows[0] += ["held-out loss", ""]
-            for row, model, loss in zip(rows[1:], self.models, self.losses, strict=True):
-                row += [number(loss, ".6f"), "best" * (model is self.best)]
+            columns = [self.losses] if self.scores is None else [self.losses, self.scores]
+            rows[0] += [*["held-out loss", "score"][: len(columns)], ""]
+            for row, model, *values in zip(rows[1:], self.models, *columns, strict=True):
+                row += [*(number(value, ".6f") for value in values), "best" * (model is self.best)]
         return "\n".join(aligned(rows, left=[3]))
 
 
@@ -71,6 +96,7 @@ def fit_path(
     count: int = 10,
     penalty_factor: Any = None,
     validation: tuple[Any, ...] | None = None,
+    scoring: Any = None,
     sample_weight: Any = None,
     class_weight: Any = None,
     offset: Any = None,
@@ -85,6 +111,8 @@ def fit_path(
             neither, `count` are chosen from the data, with `l1_ratio` of each as L1.
         penalty_factor: multiplies each column's penalties; 0 leaves a column free.
         validation: rows to hold each model to, as (X, y[, weight[, offset]]).
+        scoring: what chooses the best on those rows: "log_loss", the name of a scikit-learn scorer
+            such as "accuracy", or a function `(model, X, y) -> score`, where higher is better.
         options: as for `fit`.
 
     >>> X, y = [[0], [1], [2], [3]], [0, 0, 1, 1]
@@ -97,6 +125,8 @@ def fit_path(
         raise ValueError(
             "validation must be a tuple (X, y), (X, y, weight) or (X, y, weight, offset)."
         )
+    if scoring is not None and validation is None:
+        raise ValueError("scoring needs held-out rows. Give validation=, or use cross_validate.")
     for name in ("checkpoint", "distributed"):
         if options.get(name):
             raise ValueError(f"{name}= is for one fit at a time; call fit for each penalty.")
@@ -113,15 +143,26 @@ def fit_path(
     options |= {"penalty_factor": penalty_factor}
     shaping = ("fit_intercept", "standardize", "penalty_factor")
     given = Options(**{name: options[name] for name in shaping if name in options})
-    grid = read_grid(problem, l2, l1, l1_ratio, count, given)
-    models, losses = {}, np.empty(len(grid.l2))
-    for j, model in fits_along(problem, grid, options, warn):
-        models[j] = model
-        if validation is not None:  # at once, so that bad rows are found before the long work
-            losses[j] = _held_out_loss(model, *validation)
-    return Path(
-        tuple(models[j] for j in range(len(models))), None if validation is None else losses
-    )
+    scorer = read_scorer(scoring, problem.classes)
+    plan = read_grid(problem, l2, l1, l1_ratio, count, given, scored=validation is not None)
+    if validation is None:
+        return Path(models_along(problem, plan.grid, options, warn))
+
+    def run(grid: Grid, start: dict[str, Any]) -> tuple[list[Model], Table]:
+        models, figures = {}, np.empty((2, 1, len(grid.l2)))
+        for j, model in fits_along(problem, grid, options | start, warn):
+            # At once, so that bad rows are found before the long work.
+            models[j], figures[:, 0, j] = model, _loss_and_score(scorer, model, *validation)
+        return [models[j] for j in range(len(models))], Table(*figures)
+
+    return Path.scored(*search(plan, run)[1:], folds=False, scorer=scorer is not None)
+
+
+def models_along(
+    problem: Problem, grid: Grid, options: dict[str, Any], warn: Callable[[FitWarning], None]
+) -> tuple[Model, ...]:
+    """In the order of the grid."""
+    return tuple(model for _, model in sorted(fits_along(problem, grid, options, warn)))
 
 
 def fits_along(
@@ -142,7 +183,9 @@ def fits_along(
         yield int(j), replace(model, passes=model.passes - passes, history=history)
 
 
-def _held_out_loss(model: Model, X: Any, y: Any, weight: Any = None, offset: Any = None) -> float:
+def _loss_and_score(
+    scorer: Any, model: Model, X: Any, y: Any, weight: Any = None, offset: Any = None
+) -> tuple[float, float]:
     try:
         require_same_index(X=X, y=y, sample_weight=weight)
         logits = model.logits(X, offset=offset)
@@ -151,4 +194,7 @@ def _held_out_loss(model: Model, X: Any, y: Any, weight: Any = None, offset: Any
         raise ValueError(f"In validation: {error}") from None
     if model.class_weights is not None:
         weight = model.class_weights[index] * (1 if weight is None else weight)
-    return float(np.average(losses_and_residuals(logits, index)[0], weights=weight))
+    loss = float(np.average(losses_and_residuals(logits, index)[0], weights=weight))
+    if scorer is None:
+        return loss, -loss
+    return loss, score_of(scorer, model, X, model.classes[index], weight, offset)

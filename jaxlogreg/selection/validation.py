@@ -1,20 +1,23 @@
 """`cross_validate`: the penalty that predicts held-out rows best."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from itertools import chain, islice
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from jaxlogreg.fitting.model import Model
 from jaxlogreg.fitting.options import Options
 from jaxlogreg.fitting.run import solving
 from jaxlogreg.inputs.checks import require_same_index
 from jaxlogreg.inputs.problem import Problem
 from jaxlogreg.maths.arrays import Array
 from jaxlogreg.objective.objective import Objective, pack
-from jaxlogreg.selection.folds import Folds, Split, in_groups, read_in_memory, read_splits
+from jaxlogreg.selection.folds import Folds, Split, in_groups, read_in_memory, read_splits, resident
 from jaxlogreg.selection.grid import Grid, read_grid
-from jaxlogreg.selection.path import Path, fits_along
+from jaxlogreg.selection.path import Path, models_along
+from jaxlogreg.selection.scoring import read_scorer, score_of
+from jaxlogreg.selection.search import Table, search
 from jaxlogreg.selection.together import Fit, fit_together, in_batches
 from jaxlogreg.solvers.lockstep import sum_together
 from jaxlogreg.warnings import ConvergenceWarning, FitWarning, warn
@@ -23,15 +26,6 @@ _MOST_FOLDS = 6  # at once: each holds two weights for every row, and a sample
 # A fold starts from the fit to all rows, which has seen the held-out rows and is about parameters /
 # rows from the fold's optimum. Whatever `tol` is, the fold must come this much nearer.
 _OF_THE_START, _LEAST_TOL = 0.002, 1e-10
-
-
-class Table(NamedTuple):
-    """Each array has the leading axes (folds, penalties)."""
-
-    params: Array  # the coefficients, then the intercept
-    losses: Array
-    iterations: Array
-    settled: Array  # whether the fit reached `tol`
 
 
 def cross_validate(
@@ -46,6 +40,7 @@ def cross_validate(
     standardize: bool = False,
     folds: Any = 5,
     groups: Any = None,
+    scoring: Any = None,
     sample_weight: Any = None,
     class_weight: Any = None,
     offset: Any = None,
@@ -57,11 +52,11 @@ def cross_validate(
     devices: Any = None,
     kernel: bool = True,
 ) -> Path:
-    """A path of models on all rows, each scored by its penalty's held-out log loss over folds.
+    """A path of models on all rows, each with its penalty's held-out loss and score over folds.
 
     `folds` is a number of stratified, shuffled folds, a scikit-learn splitter, or a list of
-    (train, test) positions; rows that share a value of `groups` stay in one fold. The penalties are
-    as for `fit_path`, and the other options as for `fit`.
+    (train, test) positions; rows that share a value of `groups` stay in one fold. The penalties and
+    `scoring` are as for `fit_path`, and the other options as for `fit`.
 
     >>> rng = np.random.default_rng(0)
     >>> X, noise = rng.normal(size=(100, 20)), rng.logistic(size=100)
@@ -82,7 +77,13 @@ def cross_validate(
         missing_numbers=missing_numbers,
     )
     splits = read_splits(problem, folds, X, y, groups, given.seed)
-    return validate(problem, read_grid(problem, l2, l1, l1_ratio, count, given), splits, options)[0]
+    scorer = read_scorer(scoring, problem.classes)
+    plan = read_grid(problem, l2, l1, l1_ratio, count, given, scored=True)
+    splits = list(splits) if plan.rounds else splits
+    _, models, table = search(
+        plan, lambda grid, start: validate(problem, grid, splits, options | start, scorer=scorer)
+    )
+    return Path.scored(models, table, folds=True, scorer=scorer is not None)
 
 
 def validate(
@@ -91,15 +92,19 @@ def validate(
     splits: Iterable[Split],
     options: dict[str, Any],
     *,
+    scorer: Any = None,
     summed: bool = False,
     warn: Callable[[FitWarning], None] = warn,
-) -> tuple[Path, Table]:
+) -> tuple[tuple[Model, ...], Table]:
     """With `summed`, a penalty stands against the summed loss, so fewer rows feel it more."""
     groups = in_groups(problem, splits, _MOST_FOLDS)
     if (first := next(groups, None)) is None:  # bad folds are best found before the long work
         raise ValueError("There are no folds. A generator of splits can be used only once.")
-    path = Path(tuple(model for _, model in sorted(fits_along(problem, grid, options, warn))))
-    tables = [_fit_folds(problem, folds, path, options, summed) for folds in chain([first], groups)]
+    path = models_along(problem, grid, options, warn)
+    tables = [
+        _fit_folds(problem, folds, path, options, summed, scorer)
+        for folds in chain([first], groups)
+    ]
     table = Table(*map(np.concatenate, zip(*tables, strict=True)))
     if options["tol"] != 0 and not table.settled.all():
         weakest = path[np.argmin(table.settled.sum(0))]
@@ -109,11 +114,16 @@ def validate(
             "losses are rough. Leave out the weakest penalties, or raise max_iter."
         )
         warn(ConvergenceWarning(message))
-    return Path(path.models, table.losses.mean(0), table.losses), table
+    return path, table
 
 
 def _fit_folds(
-    problem: Problem, folds: Folds, path: Path, options: dict[str, Any], summed: bool
+    problem: Problem,
+    folds: Folds,
+    path: Sequence[Model],
+    options: dict[str, Any],
+    summed: bool,
+    scorer: Any,
 ) -> Table:
     """Every fold at every penalty. As many as memory allows share each read of X."""
     rows, tol = problem.rows, Options(**options).settings(problem.rows.n).tol
@@ -128,7 +138,9 @@ def _fit_folds(
             fits[k, j] = Fit(problem._replace(rows=training), own, like=j)
     shape = len(folds.training), len(path)
     params = np.empty((*shape, *pack(path[0].params).shape))
-    table = Table(params, np.empty(shape), np.empty(shape, int), np.empty(shape, bool))
+    table = Table(
+        np.empty(shape), np.empty(shape), params, np.empty(shape, int), np.empty(shape, bool)
+    )
     with solving(problem):
         objective = Objective.of(rows, fit_intercept=path[0].fit_intercept).in_float64()
     waiting = iter(fits)
@@ -141,6 +153,23 @@ def _fit_folds(
             losses = sum_together(objective, folds.held_out, thetas, where[0])[0]
         table.params[where] = [pack(model.params) for model in models]
         table.losses[where] = losses / folds.held_out_totals[where[0]]
+        table.scores[where] = (
+            -table.losses[where]
+            if scorer is None
+            else _scores(scorer, problem, folds, where[0], models)
+        )
         table.iterations[where] = [model.iterations for model in models]
         table.settled[where] = [model.status == "converged" for model in models]
     return table
+
+
+def _scores(scorer: Any, problem: Problem, folds: Folds, own: Array, models: list[Model]) -> Array:
+    """Each model's, on its `own` fold. A scorer needs an array, so one fold at a time is copied."""
+    scores = np.empty(len(models))
+    for k in np.unique(own):
+        weight = folds.held_out.block.weight[:, k]
+        X, y, _, offset, _ = resident(problem).take(indices := np.flatnonzero(weight))
+        y, weight = problem.classes[y.astype(np.intp)], weight[indices] * problem.weight_unit
+        for j in np.flatnonzero(own == k):
+            scores[j] = score_of(scorer, models[j], X, y, weight, offset)
+    return scores
