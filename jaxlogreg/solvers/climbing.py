@@ -28,6 +28,7 @@ _FEW_FREE = 500  # unpenalised parameters, that a bound without a Hessian can fa
 _MANY_BUILDS = 8  # after which an L1 fit is suspected of a Hessian that float64 cannot resolve
 _BORROWED = Rung(inf)
 _SHARED_PASS = 64  # fits; the root of their number is about how much cheaper sharing makes a pass
+_WORTH_BORROWING = 3  # shared passes; a cheaper factor of one's own saves more than it costs
 _STALE = 0.01  # of F, lost since a factor was made
 _FAR = 0.2  # a step that moves some margin by more is in the loss's tail
 
@@ -76,6 +77,7 @@ class Ladder:
             and sharing.fits > 1
             and objective.l1 is None
             and objective.rows.n > ladder.SMALL
+            and self._rung.cost * self._discount > _WORTH_BORROWING
         ):
             self._rungs.insert(0, _BORROWED)
         self._precise = self._by_importance = self._renewed = False
