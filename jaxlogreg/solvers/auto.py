@@ -4,6 +4,7 @@ That is: growing samples, float64 where float32 falls short, and the search for 
 solver asks for one pass at a time, so that several fits can share their passes.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from math import inf, log
 from typing import Any
@@ -15,17 +16,20 @@ from jaxlogreg.objective import bound, separation
 from jaxlogreg.objective.objective import Objective, Point, dot
 from jaxlogreg.objective.separation import Separation
 from jaxlogreg.preconditioners.dense import Dense
+from jaxlogreg.preconditioners.lasso import Lasso
 from jaxlogreg.solvers import separation as search
-from jaxlogreg.solvers import step
+from jaxlogreg.solvers import row_space, step
 from jaxlogreg.solvers.climbing import Ladder, Sharing
 from jaxlogreg.solvers.lbfgs import Memory
 
 _LEAST_TOL = 1e-15  # that the preconditioner is chosen for
+_AIM = 1e-9  # without a tol, the gap for which rebuilding must pay
 _NO_LOSS = 1e-10  # where a completely separated fit is left: every row is classified rightly
 _FIRST_LOOK = 4  # the iteration at which to look for separation; later ones grow by half
 _LOW_LOSS, _TAIL = 0.3, 0.02  # F against the classes' entropy; and the decrement against F
 _MARGINS = 3, 25  # beyond which a row may be separated: at least, and at most
 _DEPENDENT = 1.0  # the squared ratio of a column's rounding error to its part that no other has
+_MOST_STEPS = 500  # on a smaller problem
 _TRIES = 4  # to bound the gap of a separated fit
 
 
@@ -59,6 +63,8 @@ class Auto:
         if self._undecided and not self.separation:
             self._note(separation.by_single_columns(self.objective))
         self.ladder = Ladder(self.objective, max(self._tol, _LEAST_TOL), self._rng, self._sharing)
+        if theta is None and not self.ladder.plan.rungs[0].dense and row_space.suits(self.objective):
+            theta = row_space.optimum(self.objective, self._solve_reduced)
         self._trial, self._state = self.ladder.first_theta(theta), None
         self._memory = Memory.empty(self._trial, self.ladder.plan.history_length)
         self._looseness, self._rival, self._may_restart = self.ladder.looseness, None, True
@@ -136,6 +142,19 @@ class Auto:
     def _goal(self) -> float:
         return self._tol * self.point.value / (1 + self._tol)
 
+    def _solve_reduced(self, objective: Objective) -> Array:
+        solver = Auto(objective, 0.0, self._rng)
+        solver.start(None)
+        return solver.descend(lambda point: max(self._tol, _LEAST_TOL) * point.value / 4)
+
+    def descend(self, goal: Callable[[Point], float]) -> Array:
+        """Step until the penalty alone would vouch for a gap within the goal, as a wider fit needs."""
+        for _ in range(_MOST_STEPS):
+            gap = bound.penalty_estimate(self.objective, self.point)
+            if gap <= goal(self.point) or not self.step(self.point):
+                break
+        return self.point.theta
+
     def _enter(self, point: Point) -> bool:
         """Start stepping at a point. Returns False if the null model is to be tried first."""
         objective = self.objective
@@ -175,9 +194,10 @@ class Auto:
         """Decide what a new iterate calls for."""
         state, ladder, objective = self._state, self.ladder, self.objective
         assert state is not None
-        aim = max(self._goal, _LEAST_TOL * self.point.value * (not self._tol)) / self._looseness
+        aim = (self._goal or _AIM * self.point.value) / self._looseness
         stuck = step.is_stuck(state)
-        if self._undecided and not self.separation and self._steps >= self._next_look:
+        due = self._steps >= self._next_look * (1 if isinstance(ladder.current, Dense) else 3)
+        if self._undecided and not self.separation and due and state.progress.estimate > aim:
             self._next_look += self._next_look // 2
             if self._look(surely=False):
                 return
@@ -193,35 +213,38 @@ class Auto:
             self._restart()
 
     def _try_to_finish(self) -> None:
-        state, ladder, objective = self._state, self.ladder, self.objective
+        """If the bound fails, the remedies in turn are a fresh factor, a step, and more rows."""
+        state, ladder, narrow = self._state, self.ladder, self.objective.dtype == np.float32
         assert state is not None
         if not self.separation and ladder.climb_for_proof(state):
             return self._restart()
         unbounded = self.separation and self.ridge is None
-        if objective.dtype == np.float32 and (unbounded or ladder.proof_needs_float64()):
+        if narrow and (unbounded or ladder.proof_needs_float64()):
             return self._widen()
         found, factor = self._bound_on_the_rest() if unbounded else self._prove(self._goal)
-        proved = found.gap <= self._goal
-        noisy = found.allowance > self._goal / 10 or self._failures >= 2
-        if objective.dtype == np.float32 and not proved and noisy:
+        proved, early = found.gap <= self._goal, self._goal < found.least < inf
+        if narrow and not proved and (found.allowance > self._goal / 10 or self._failures >= 2):
             return self._widen()
-        self._failures += not proved
         if unbounded:
             self.finished = proved or self._failures >= _TRIES
-        elif not self._undecided or (proved and self._shows_optimum(found, factor)):
-            self.finished = proved
-        elif (proved or not found.interior) and self._margin() is not None:
+        elif proved and (not self._undecided or self._shows_optimum(found, factor)):
+            self.finished = True
+        elif not early and not found.interior and ladder.refresh(state):
+            self._restart()
+            return None if self._state is None else self._try_to_finish()
+        elif self._undecided and (proved or not found.interior) and self._margin() is not None:
             self._doubts += 1
-            if self._doubts == 1 and not ladder.is_fresh(state):
-                pass  # a stale factor is the likelier cause
-            elif proved or self._doubts.bit_count() == 1:
-                if self._look(surely=True):
-                    return None
-                self.finished = proved and not self.separation
+            if (proved or self._doubts.bit_count() == 1) and self._look(surely=True):
+                return None
+            self.finished = proved and not self.separation
         if not self.finished:
+            self._failures += 1
             self._looseness = step.looseness(np, state, found, self._looseness)
-            if (proved or not found.gap < inf) and ladder.mend_proof(state):
+            if isinstance(ladder.current, Dense | Lasso):  # a better factor is the likelier cure
                 self._looseness = min(self._looseness, ladder.looseness * 10**self._failures)
+            if not (early or found.gap < inf or self._failures % 2) and ladder.enlarge(state):
+                self._restart()
+            elif not (early or found.gap < inf) and ladder.refresh(state):
                 self._restart()
         return None
 
