@@ -93,8 +93,8 @@ class LogisticRegression(Classifier):
     def _strength(self) -> tuple[float, float] | None:
         """scikit-learn's alpha and L1 ratio; or None, if `l2` and `l1` take their place."""
         penalty = options.require_choice("penalty", self._penalty, (*options.PENALTIES, None))
-        for name, value in (("l2", self.l2), ("l1", self.l1)):
-            if np.ndim(value):
+        for name in ("l2", "l1"):
+            if np.ndim(value := getattr(self, name)):
                 raise ValueError(
                     f"{name} must be one number, not {value!r}. Give penalty_factor= to penalise "
                     "columns differently, or use LogisticRegressionCV to try several penalties."

@@ -55,8 +55,9 @@ def fit_many(
     >>> [model.coef.round(4).tolist() for model in fit_many(X, Y)]
     [[1.3863], [-1.3863]]
     """
-    options = {"l2": l2, "l1": l1, "standardize": standardize, "fit_intercept": fit_intercept}
-    options |= {"tol": tol, "max_iter": max_iter, "seed": seed, "class_weight": class_weight}
+    options: dict[str, Any] = {"l2": l2, "l1": l1, "tol": tol, "max_iter": max_iter, "seed": seed}
+    options |= {"standardize": standardize, "fit_intercept": fit_intercept}
+    options |= {"class_weight": class_weight}
     reading = {"devices": devices, "missing_numbers": missing_numbers}
     given = Options(**options)
     if callable(X) or isinstance(X, Iterator):

@@ -37,9 +37,10 @@ def search(plan: Plan, run: Run) -> tuple[Grid, tuple[Model, ...], Table]:
     Each round adds a penalty to each L1 ratio's path, which stays in order from the strongest.
     """
     grid, (models, table) = plan.grid, run(plan.grid, {})
+    ratios = np.arange(plan.paths)
     for _ in range(plan.rounds):
         scores, losses = table.scores.mean(0), table.losses.mean(0)
-        paths, places, factors = np.arange(len(models)).reshape(plan.paths, -1), [], []
+        paths, places, factors = np.arange(len(models)).reshape(plan.paths, -1).tolist(), [], []
         for path in paths:
             best = best_of(scores[path], losses[path])
             logs, null = np.log((grid.l2 + grid.l1)[path]), not models[path[0]].coef.any()
@@ -50,7 +51,7 @@ def search(plan: Plan, run: Run) -> tuple[Grid, tuple[Model, ...], Table]:
         init = start if start.status == "converged" else None
         more, part = run(added, {"init": init, "column_scales": start.column_scales})
         l2, l1 = map(np.append, grid, added)
-        order = np.lexsort((-l2 - l1, np.append(paths // paths.shape[1], range(plan.paths))))
+        order = np.lexsort((-l2 - l1, np.append(ratios.repeat(len(paths[0])), ratios)))
         grid, models = Grid(l2[order], l1[order]), [[*models, *more][j] for j in order]
         table = Table._make(
             None if old is None else np.concatenate([old, new], axis=1)[:, order]

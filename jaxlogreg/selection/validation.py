@@ -63,8 +63,9 @@ def cross_validate(
     >>> cross_validate(X, 2 * X[:, 0] > noise, l2=[10, 0.03, 1e-4]).best.l2
     0.03
     """
-    options = {"fit_intercept": fit_intercept, "tol": tol, "max_iter": max_iter, "seed": seed}
-    options |= {"kernel": kernel, "penalty_factor": penalty_factor, "standardize": standardize}
+    options: dict[str, Any] = {"fit_intercept": fit_intercept, "tol": tol, "max_iter": max_iter}
+    options |= {"seed": seed, "kernel": kernel}
+    options |= {"penalty_factor": penalty_factor, "standardize": standardize}
     given = Options(**options)
     require_same_index(X=X, y=y, groups=groups)
     problem = read_in_memory(
@@ -131,7 +132,9 @@ def _fit_folds(
     fits = {}
     for j, model in enumerate(path):
         start = model if model.status == "converged" else None
-        given = options | {"tol": tol, "init": start, "column_scales": model.column_scales}
+        given: dict[str, Any] = dict(
+            options, tol=tol, init=start, column_scales=model.column_scales
+        )
         for k, training in enumerate(folds.training):
             scale = rows.class_totals.sum() / training.class_totals.sum() if summed else 1
             own = Options(l2=model.l2 * scale, l1=model.l1 * scale, **given)

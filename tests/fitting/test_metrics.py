@@ -67,3 +67,19 @@ def test_unknown_labels_are_named():
         ValueError, match="y holds 'maybe', but the model's classes are 'no', 'yes'"
     ):
         MODEL.evaluate(X[:2], ["no", "maybe"])
+
+
+@pytest.mark.parametrize("weight", [None, np.arange(400) % 4])
+def test_top_k_accuracy(weight):
+    X, y = oracle.make(400, 3, classes=7)
+    model = jl.fit(X, y)
+    ours, p = model.evaluate(X, y, sample_weight=weight), model.predict_proba(X)
+    for k in (1, 2, 5):
+        expected = metrics.top_k_accuracy_score(y, p, k=k, sample_weight=weight)
+        assert_allclose(ours.top_k_accuracy(k), expected)
+    assert f"top-5 accuracy     {expected:.4f}" in str(ours)
+    assert ours.top_k_accuracy(9) == 1
+    tied = jl.fit(X, y, l1=10, fit_intercept=False).evaluate(X, y)
+    assert tied.top_k_accuracy(1) == tied.accuracy
+    with pytest.raises(ValueError, match="k must be a whole number"):
+        ours.top_k_accuracy(0)

@@ -83,7 +83,7 @@ def test_a_stream_gives_the_same_models():
 
 def test_separated_columns_get_the_ridge_and_one_warning():
     labels = pd.DataFrame({"a": X[:, 0] > 0, "b": Y[:, 0], "c": X[:, 1] > 0})
-    with pytest.warns(jl.SeparationWarning, match="2 of 3 fits .* 'a', 'c'") as caught:
+    with pytest.warns(jl.SeparationWarning, match=r"2 of 3 fits .* 'a', 'c'") as caught:
         models = jl.fit_many(X, labels)
     assert len(caught) == 1
     assert [model.status for model in models] == ["separated", "converged", "separated"]
