@@ -29,6 +29,7 @@ _MANY_BUILDS = 8  # after which an L1 fit is suspected of a Hessian that float64
 _BORROWED = Rung(inf)
 _SHARED_PASS = 64  # fits; the root of their number is about how much cheaper sharing makes a pass
 _WORTH_BORROWING = 3  # shared passes; a cheaper factor of one's own saves more than it costs
+_AFFORDED = 12  # passes for each fit, that a borrowed preconditioner may cost
 _CLOSE = 1e-6  # the gap to which a sample by importance is solved
 _DRAW = 3.5  # passes, to draw a larger sample and to make up for the memory of L-BFGS
 _STALE = 0.01  # of F, lost since a factor was made
@@ -74,14 +75,13 @@ class Ladder:
         self.plan, self._tol = loop.Plan.of(objective, tol, self._memory), tol
         self._rungs, self._sharing = list(self.plan.rungs), sharing or Sharing(1)
         self._discount = min(self._sharing.fits, _SHARED_PASS) ** 0.5 if sharing else 1
-        if (
-            sharing
-            and sharing.fits > 1
-            and objective.l1 is None
-            and objective.rows.n > ladder.SMALL
-            and self._rung.cost * self._discount > _WORTH_BORROWING
-        ):
-            self._rungs.insert(0, _BORROWED)
+        small = objective.rows.n <= ladder.SMALL and self._rung.dense  # and solved to rounding
+        if self._sharing.fits > 1 and objective.l1 is None and not small:
+            # Its cost is shared too, so the borrowed one may be of a higher rung.
+            while len(self._rungs) > 1 and self._rungs[1].cost < _AFFORDED * self._sharing.fits:
+                self._rungs.pop(0)
+            if self._rung.cost * self._discount > _WORTH_BORROWING:
+                self._rungs.insert(0, _BORROWED)
         self._precise = self._by_importance = self._renewed = False
         self._built: Point | None = None
         self._builds = self._passes = 0  # with earlier preconditioners
@@ -134,6 +134,8 @@ class Ladder:
             held, like = self._sharing.preconditioners, self._sharing.like
             if like not in held:
                 own = Ladder(self._objective, self._tol, self._rng)
+                own._rungs = [*self._rungs]
+                own._climb()
                 own.first_theta(point.theta)
                 own.prepare(point)
                 held[like] = Borrowed(own.current)
