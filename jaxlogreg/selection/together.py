@@ -68,6 +68,9 @@ def fit_together(whole: Problem, fits: Sequence[Fit]) -> list[tuple[Model, FitWa
         for fit in fits:
             task, scales = task_for(fit.problem, fit.options)
             objective = task.objective(columns)
+            if objective.unpenalised[:-1].any():  # the tests for separation read its own labels
+                own = describe(task.rows, centre=False).rows
+                objective = task.objective(columns._replace(rows=own))
             theta = (
                 None if task.init is None else objective.centre(objective.from_params(task.init))
             )

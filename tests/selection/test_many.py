@@ -132,3 +132,15 @@ def test_memory_does_not_grow_with_the_fits(monkeypatch):
 def test_bad_input_is_named(given, message):
     with pytest.raises(ValueError, match=message):
         jl.fit_many(**{"X": X, "Y": Y} | given)
+
+
+def test_a_level_that_separates_one_target_is_found_as_by_fit():
+    X = oracle.make(30_000, 3)[0]
+    Y = targets(X, [2, 2])
+    X[:, 2] = np.arange(len(X)) % 10 == 0
+    Y[X[:, 2] == 1, 1] = 1
+    with pytest.warns(jl.SeparationWarning):
+        model, alone = jl.fit_many(X, Y)[1], jl.fit(X, Y[:, 1])
+    assert model.separating_columns == (2,)
+    assert_allclose(model.ridge, alone.ridge)
+    assert model.passes <= alone.passes + 4
