@@ -18,7 +18,7 @@ from bench.race import PEER_GAP, TOLERANCES
 
 _CS = np.logspace(-4, 0, 9)
 _EQUAL = 0.001  # accuracies that differ by no more count as equal
-_TOLS = 1e-2, 1e-3, 1e-4  # the peer's, where it is held to our accuracy; the last is its default
+_TOLS = 1e-2, 1e-3, 1e-4, 1e-5, 1e-6  # tried in turn, until one reaches the accuracy
 
 
 def main(argv: list[str]) -> None:
@@ -122,7 +122,7 @@ def _at_equal_accuracy(ours: Callable[[Any], float], theirs: Callable[[float], f
     def run(name: str, function: Callable[[Any], float], tol: Any) -> tuple[float, float]:
         with warnings.catch_warnings(action="ignore"):
             accuracy, seconds, _ = measure(partial(function, tol))
-            seconds = best_time(partial(function, tol), 2) if seconds < 1 else seconds
+            seconds = best_time(partial(function, tol), 2) if seconds < 3 else seconds
         print(
             f"  {f'{name}, tol={tol or "default"}':46} {seconds:8.2f} {accuracy:10.4f}", flush=True
         )
