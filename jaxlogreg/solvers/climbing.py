@@ -4,6 +4,7 @@ One rule moves it: rebuild when the steps have cost more than a rebuild would; i
 slow, take the next rung. The dense rung's sample then grows, up to all rows.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from math import inf
 from typing import Any, NamedTuple
@@ -11,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxlogreg.data.rows import NotFiniteError, Rows
+from jaxlogreg.data.sampling import Sample
 from jaxlogreg.maths.arrays import Array
 from jaxlogreg.objective import bound, separation
 from jaxlogreg.objective.objective import Objective, Point
@@ -26,6 +28,8 @@ _FEW_FREE = 500  # unpenalised parameters, that a bound without a Hessian can fa
 _MANY_BUILDS = 8  # after which an L1 fit is suspected of a Hessian that float64 cannot resolve
 _BORROWED = Rung(inf)
 _SHARED_PASS = 64  # fits; the root of their number is about how much cheaper sharing makes a pass
+_WORTH_BORROWING = 3  # shared passes; a cheaper factor of one's own saves more than it costs
+_AFFORDED = 12  # passes for each fit, that a borrowed preconditioner may cost
 _CLOSE = 1e-6  # the gap to which a sample by importance is solved
 _DRAW = 3.5  # passes, to draw a larger sample and to make up for the memory of L-BFGS
 _STALE = 0.01  # of F, lost since a factor was made
@@ -46,6 +50,7 @@ class Sharing:
     """What fits that share their passes have in common."""
 
     fits: int
+    pilot: Callable[[Rows, int], Sample] | None = None  # a source of samples, to share their X
     samples: dict[Any, Rows] = field(default_factory=dict)  # by the rows' identity, and the size
     preconditioners: dict[int, Borrowed] = field(default_factory=dict)
     like: int = 0  # which of those suits this fit
@@ -70,13 +75,13 @@ class Ladder:
         self.plan, self._tol = loop.Plan.of(objective, tol, self._memory), tol
         self._rungs, self._sharing = list(self.plan.rungs), sharing or Sharing(1)
         self._discount = min(self._sharing.fits, _SHARED_PASS) ** 0.5 if sharing else 1
-        if (
-            sharing
-            and sharing.fits > 1
-            and objective.l1 is None
-            and objective.rows.n > ladder.SMALL
-        ):
-            self._rungs.insert(0, _BORROWED)
+        small = objective.rows.n <= ladder.SMALL and self._rung.dense  # and solved to rounding
+        if self._sharing.fits > 1 and objective.l1 is None and not small:
+            # Its cost is shared too, so the borrowed one may be of a higher rung.
+            while len(self._rungs) > 1 and self._rungs[1].cost < _AFFORDED * self._sharing.fits:
+                self._rungs.pop(0)
+            if self._rung.cost * self._discount > _WORTH_BORROWING:
+                self._rungs.insert(0, _BORROWED)
         self._precise = self._by_importance = self._renewed = False
         self._built: Point | None = None
         self._builds = self._passes = 0  # with earlier preconditioners
@@ -129,6 +134,8 @@ class Ladder:
             held, like = self._sharing.preconditioners, self._sharing.like
             if like not in held:
                 own = Ladder(self._objective, self._tol, self._rng)
+                own._rungs = [*self._rungs]
+                own._climb()
                 own.first_theta(point.theta)
                 own.prepare(point)
                 held[like] = Borrowed(own.current)
@@ -240,7 +247,8 @@ class Ladder:
 
     def moves_far(self, state: State) -> bool:
         """Whether the next step would move a margin of the sample far."""
-        return separation.moves_far(self._sample, state.line.direction, _FAR)
+        sample = self._uniform(_PILOT_ROWS) if self._rung is _BORROWED else self._sample
+        return separation.moves_far(sample, state.line.direction, _FAR)
 
     @property
     def _free(self) -> Array:
@@ -267,6 +275,8 @@ class Ladder:
         objective, rows = self._objective, self._objective.rows
         if size >= rows.n and (rows.in_place or rows.n > ladder.SMALL):
             return replace(objective, rows=rows.host_view())
+        if self._sharing.pilot:
+            return objective.on(self._sharing.pilot(rows, size))
         if (key := (id(rows), size)) not in self._sharing.samples:
             self._sharing.samples[key] = objective.on(rows.pilot(size, self._rng)).rows
         return replace(objective, rows=self._sharing.samples[key], kernel=False)
