@@ -36,7 +36,7 @@ def while_loop[State](
     running: Callable[[State], Any], body: Callable[[State], State], state: State
 ) -> State:
     if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(state)):
-        return jax.lax.while_loop(running, lambda old: _like(body(old), old), state)
+        return jax.lax.while_loop(running, lambda old: _like(body(old), old), _like(state, state))
     while running(state):
         state = body(state)
     return state
@@ -106,4 +106,12 @@ def matmul(a: Array, b: Array) -> Array:
 
 
 def _like(new: Any, old: Any) -> Any:
-    return jax.tree.map(lambda a, b: jnp.asarray(a).astype(jnp.result_type(b)), new, old)
+    """With the dtypes of `old`. Under `shard_map`, every leaf also varies over the mesh."""
+    axes = jax.sharding.get_abstract_mesh().manual_axes
+
+    def conformed(leaf: Any, other: Any) -> Any:
+        leaf = jnp.asarray(leaf).astype(jnp.result_type(other))
+        missing = tuple(axis for axis in axes if axis not in jax.typeof(leaf).manual_axis_type.varying)
+        return jax.lax.pcast(leaf, missing, to="varying") if missing else leaf
+
+    return jax.tree.map(conformed, new, old)

@@ -52,10 +52,11 @@ class Bound(NamedTuple):
     allowance: Any  # for rounding errors
     least: Any  # what the gap would be if the moves left no remainder
     interior: Any  # whether no move had to be cut short, which shows that an optimum exists
+    resolved: Any  # whether rounding errors are too small to have hidden such a move
     reads: Any  # of the sample
 
 
-NONE = Bound(np.float64(np.inf), np.float64(0), np.float64(np.inf), np.False_, np.int32(0))
+NONE = Bound(np.float64(np.inf), np.float64(0), np.float64(np.inf), np.False_, np.False_, np.int32(0))
 
 
 def bound(
@@ -93,8 +94,8 @@ def bound(
         gap = penalty_gap(objective, point, gradient, divergence)
         gap = (xp.sqrt(gap) + xp.sqrt(allowance)) ** 2
         settled = ((remainder == excused) | outside).all()
-        interior = (cut == 0) & (allowance * sensitivity < _SURE**2)
-        found = Bound(xp.fmin(gap, xp.inf), allowance, divergence + allowance, interior, last.reads + 1)
+        signs = cut == 0, allowance * sensitivity < _SURE**2
+        found = Bound(xp.fmin(gap, xp.inf), allowance, divergence + allowance, *signs, last.reads + 1)
         return step, remainder, settled | ~(found.least <= goal), found
 
     def unsettled(state: tuple[Array, Array, Any, Bound]) -> Any:

@@ -201,6 +201,12 @@ class Auto:
             self._next_look += self._next_look // 2
             if self._look(surely=False):
                 return
+        if self.separation and self.ridge is None and self._tol and self.point.value < _NO_LOSS:
+            # The rest is separated too, so the infimum is 0 and no relative gap can be reached.
+            found = separation.verified(objective, self.point.theta * objective.unpenalised)
+            if found and found.complete:
+                self.separation, self.finished = found, True
+                return
         if self._tol and (stuck or step.is_near(objective, ladder.current, state, aim)):
             self._try_to_finish()
             if self.finished or self._state is not state:
@@ -250,6 +256,7 @@ class Auto:
 
     def _prove(self, goal: float) -> tuple[bound.Bound, Dense]:
         found, factor = self.ladder.prove(self.point, goal)
+        found = found._replace(interior=found.interior & (found.resolved | (not self._undecided)))
         if self.objective.dtype == np.float32 and not (
             found.interior or self.objective.l2[:-1].all()
         ):

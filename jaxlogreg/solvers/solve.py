@@ -18,7 +18,7 @@ from jaxlogreg.maths.tensors import copied
 from jaxlogreg.objective.bound import relative
 from jaxlogreg.objective.columns import describe_traced
 from jaxlogreg.objective.objective import Objective, user_params
-from jaxlogreg.preconditioners import blocks, dense
+from jaxlogreg.preconditioners import blocks, dense, lasso
 from jaxlogreg.solvers import loop
 
 _TOLS = {"float64": 1e-7, "float32": 1e-5}
@@ -195,7 +195,11 @@ def _implicit(
     def linear_solve(hessian_times: Any, vector: Array) -> Array:
         if plan.rungs[-1].dense and prod(theta.shape) <= 512:
             sample = fixed.on(fixed.rows.pilot(plan.sample_size, None))
-            inverse = dense.build(replace(sample, l1=None), theta)
+            inverse = (
+                dense.build(sample, theta)
+                if fixed.l1 is None
+                else lasso.build(sample, theta).on_support(sample, theta)
+            )
         else:
             inverse = blocks.build_diagonal(fixed, theta)
 
