@@ -24,6 +24,8 @@ _OTHERS = {
     "stream": "data larger than memory",
     "model": "cross-validation, summaries and prediction",
     "solve": "solve against optax and optimistix: one fit, bootstraps, a hypergradient",
+    "many": "fit_many, and linear probes, against loops of scikit-learn",
+    "frames": "from a frame with categories to the coefficients, against glum",
     "research": "a sweep of Adam and a clipped gradient, beside hand-written JAX",
     "cli": "the command line, as whole processes",
 }
@@ -64,6 +66,7 @@ def main() -> None:
     passed_on = {
         "gpu": [options.only] if options.only else [],
         "cards": ["--json", str(options.json)] if options.json else [],
+        "frames": [word for folder in options.data for word in ("--data", str(folder))],
         "cli": [word for folder in options.data for word in ("--data", str(folder))],
     }
     for suite in options.suites or ["dense", "details"]:

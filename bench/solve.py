@@ -62,15 +62,22 @@ def single_fits() -> None:
         compiling, best = perf_counter() - started, reference.minimum(problem, theta)
         assert reference.objective(problem, theta) <= best * (1 + OUR_GAP)
         peer = jax.jit(
-            lambda X, y, l2, count: _lbfgs(partial(_loss, X=X, y=y, l2=l2), jnp.zeros(X.shape[1] + 1), count)
+            lambda X, y, l2, count: _lbfgs(
+                partial(_loss, X=X, y=y, l2=l2), jnp.zeros(X.shape[1] + 1), count
+            )
         )
         count = 1
-        while reference.objective(problem, np.asarray(peer(*data, count))[None]) > best * (1 + PEER_GAP):
+        while reference.objective(problem, np.asarray(peer(*data, count))[None]) > best * (
+            1 + PEER_GAP
+        ):
             count += 1
         mine, theirs = _warm(ours, *data), _warm(peer, *data, count)
         ratios.append(theirs / mine)
         name = f"{n:,} x {d}" + ", correlated" * correlated
-        print(f"{name:28} {1e3 * mine:10.3f} {compiling:10.1f} {1e3 * theirs:16.3f} {ratios[-1]:6.1f}x")
+        print(
+            f"{name:28} {1e3 * mine:10.3f} {compiling:10.1f} {1e3 * theirs:16.3f}  "
+            f"{ratios[-1]:.1f}x"
+        )
     print(f"geometric mean {geometric_mean(ratios):.1f}x, least {min(ratios):.1f}x")
 
 
@@ -88,7 +95,10 @@ def bootstraps() -> None:
 
     mine = _warm(many, weights, repeats=3)
     theirs = min(best_time(partial(loop, solver), 1) for solver in ("lbfgs", "newton-cholesky"))
-    print(f"\n1,000 bootstraps of 1,000 x 20: {mine:.3f} s; scikit-learn {theirs:.2f} s, {theirs / mine:.1f}x")
+    print(
+        f"\n1,000 bootstraps of 1,000 x 20: {mine:.3f} s; "
+        f"scikit-learn {theirs:.2f} s, {theirs / mine:.1f}x"
+    )
 
 
 def hypergradient() -> None:
@@ -104,7 +114,11 @@ def hypergradient() -> None:
 
         def peer(l2: Any, X: Any, y: Any, held: Any, solver: Any) -> Any:
             found = optimistix.minimise(
-                lambda theta, args: _loss(theta, *args), solver, jnp.zeros(len(l2) + 1), (X, y, l2), max_steps=2_000
+                lambda theta, args: _loss(theta, *args),
+                solver,
+                jnp.zeros(len(l2) + 1),
+                (X, y, l2),
+                max_steps=2_000,
             )
             return _loss(found.value, *held)
 
@@ -119,7 +133,10 @@ def hypergradient() -> None:
                     times.append(_warm(theirs, *data, repeats=3))
                     break
         mine = _warm(default, *data)
-        print(f"hypergradient, {n:,} x {d}: {1e3 * mine:.2f} ms; optimistix {1e3 * min(times):.2f} ms, {min(times) / mine:.1f}x")
+        print(
+            f"hypergradient, {n:,} x {d}: {1e3 * mine:.2f} ms; "
+            f"optimistix {1e3 * min(times):.2f} ms, {min(times) / mine:.1f}x"
+        )
 
 
 def episodes() -> None:
@@ -134,13 +151,22 @@ def episodes() -> None:
             logits = jax.nn.log_softmax(X @ theta[:-1] + theta[-1])
             return -logits[np.arange(25), y].mean() + l2 * jnp.sum(theta[:-1] ** 2)
 
-        peer = jax.jit(jax.vmap(lambda X, count: _lbfgs(partial(loss, X=X), jnp.zeros((513, 5)), count), (0, None)))
+        peer = jax.jit(
+            jax.vmap(
+                lambda X, count: _lbfgs(partial(loss, X=X), jnp.zeros((513, 5)), count), (0, None)
+            )
+        )
         found = ours(X)
         assert found.converged.all()
         best = jax.vmap(lambda params, X: jl.loss(params, X, y, l2=l2))(found.params, X)
-        count = next(c for c in range(2, 200) if (jax.vmap(loss)(peer(X, c), X) <= best * (1 + 1e-5)).all())
+        count = next(
+            c for c in range(2, 200) if (jax.vmap(loss)(peer(X, c), X) <= best * (1 + 1e-5)).all()
+        )
         mine, theirs = _warm(ours, X, repeats=2), _warm(peer, X, count, repeats=2)
-    print(f"1,000 episodes of 25 x 512: {mine:.2f} s; optax.lbfgs {theirs:.2f} s, {theirs / mine:.1f}x")
+    print(
+        f"1,000 episodes of 25 x 512: {mine:.2f} s; "
+        f"optax.lbfgs {theirs:.2f} s, {theirs / mine:.1f}x"
+    )
 
 
 if __name__ == "__main__":

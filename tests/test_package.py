@@ -45,13 +45,16 @@ def test_public_names_are_documented_truly(name):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_manuals_examples_run(page, tmp_path, monkeypatch):
+def test_the_manuals_examples_print_what_it_shows(page, tmp_path, monkeypatch, capsys):
+    """A block of text that follows an example is its output."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MPLBACKEND", "agg")
-    namespace = {}
+    namespace, pattern = {}, r"```python\n(.*?)```(?:\s*```text\n(.*?)```)?"
     with jax.numpy_rank_promotion("allow"):
-        for example in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL):
+        for example, shown in re.findall(pattern, page.read_text(), re.DOTALL):
             exec(example, namespace)
+            printed = capsys.readouterr().out
+            assert not shown or printed.split() == shown.split()
     if pyplot := sys.modules.get("matplotlib.pyplot"):
         pyplot.close("all")
     assert "jaxlogreg" in str(namespace.values())

@@ -75,7 +75,7 @@ class Rows(ABC):
         """
 
     @abstractmethod
-    def pilot(self, size: int, rng: np.random.Generator) -> Sample:
+    def pilot(self, size: int, rng: Any) -> Sample:
         """About `size` rows, chosen without a pass, among which every class has its say."""
 
     @abstractmethod

@@ -94,8 +94,9 @@ class SplitRows(ResidentRows):
     def relabelled(self, y: Array, weight: Array, classes: int) -> Self:
         other, beside = super().relabelled(y, weight, classes), fetch(Block(None, y, weight))
         other._parts = [
-            part.relabelled(*beside.select(slice(*span))[1:3], classes)
+            part.relabelled(own.y, own.weight, classes)
             for part, span in zip(self._parts, pairwise(self._edges), strict=True)
+            for own in [beside.select(slice(*span))]
         ]
         return other
 

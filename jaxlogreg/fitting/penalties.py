@@ -18,7 +18,7 @@ from jaxlogreg.objective.objective import Objective, View
 def read_penalty(name: str, value: Any) -> Any:
     """A number, or an array with one for each column."""
     require_concrete(name, value)
-    if not (isinstance(value, list | tuple) or getattr(value, "ndim", 0)):
+    if not (isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0):
         return require_number(name, value)
     values = np.asarray(to_host(value))
     if values.ndim != 1 or values.dtype.kind not in "biuf":

@@ -134,7 +134,9 @@ def _precisely(product: Callable[..., Array], a: Array, b: Array) -> Array:
 
     A CPU never does, and asking it for the highest precision can make it ten times as slow.
     """
-    return jax.lax.platform_dependent(a, b, cpu=product, default=partial(product, precision="highest"))
+    return jax.lax.platform_dependent(
+        a, b, cpu=product, default=partial(product, precision="highest")
+    )
 
 
 def _is_own(values: Array, y: Array) -> Array:

@@ -14,7 +14,6 @@ from scipy.linalg import get_lapack_funcs
 
 from jaxlogreg.maths.arrays import Array, namespace
 
-
 _CONCRETE = np.generic, bool, np.ndarray
 
 
@@ -111,7 +110,9 @@ def _like(new: Any, old: Any) -> Any:
 
     def conformed(leaf: Any, other: Any) -> Any:
         leaf = jnp.asarray(leaf).astype(jnp.result_type(other))
-        missing = tuple(axis for axis in axes if axis not in jax.typeof(leaf).manual_axis_type.varying)
+        missing = tuple(
+            axis for axis in axes if axis not in jax.typeof(leaf).manual_axis_type.varying
+        )
         return jax.lax.pcast(leaf, missing, to="varying") if missing else leaf
 
     return jax.tree.map(conformed, new, old)

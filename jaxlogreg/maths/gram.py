@@ -67,7 +67,7 @@ def _dense_if_crowded(X: Array) -> Array:
 
 
 def _in_tf32(scaled: Array) -> Array:
-    """scaled^T scaled. Both factors are the same rounded numbers, so the error is of the second order.
+    """scaled^T scaled. Both are the same rounded numbers, so the error is of the second order.
 
     Tensor cores round sums down, so those are kept short.
     """

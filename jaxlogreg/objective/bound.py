@@ -6,9 +6,9 @@ with them. Then
     F - F*  <=  sum_i s_i KL(a_i || p_i)  +  sum_j (penalty_j(w_j) + penalty_j^*(-t_j) + w_j t_j).
 
 The second sum vanishes where t is the penalty's own slope, and a column without a penalty needs
-t_j = 0. A Newton step v brings that about if a sample's rows move by c_i (u_i . v) / chance_i, where
-c_i is the curvature from which its Hessian was made. A poor sample or factor can only make the bound
-large: the moves are kept feasible, and what they leave of t is measured.
+t_j = 0. A Newton step v brings that about if a sample's rows move by c_i (u_i . v) / chance_i,
+where c_i is the curvature from which its Hessian was made. A poor sample or factor can only make
+the bound large: the moves are kept feasible, and what they leave of t is measured.
 """
 
 from typing import Any, NamedTuple, Protocol
@@ -56,7 +56,9 @@ class Bound(NamedTuple):
     reads: Any  # of the sample
 
 
-NONE = Bound(np.float64(np.inf), np.float64(0), np.float64(np.inf), np.False_, np.False_, np.int32(0))
+NONE = Bound(
+    np.float64(np.inf), np.float64(0), np.float64(np.inf), np.False_, np.False_, np.int32(0)
+)
 
 
 def bound(
@@ -83,8 +85,8 @@ def bound(
         noise, limit = _NOISE * objective.eps * averaging * sizes, rounding(objective) * sizes
         if theta.ndim == 2:  # the class that the factor holds still gets all the others' errors
             limit = xp.where(pinned, limit.sum(0), limit)
-        # An L2 penalty pays in full for the remainder outside the factor. So it does in float32 if a
-        # move was cut short, for then the factor may overstate the curvature.
+        # An L2 penalty pays in full for the remainder outside the factor. So it does in float32
+        # if a move was cut short, for then the factor may overstate the curvature.
         paid = (objective.l2 > 0) & (outside | ((cut > 0) & (objective.dtype == np.float32)))
         excused = xp.where(paid, 0, xp.clip(remainder, -limit, limit))
         curvature = xp.maximum(factor.diagonal, sizes**2 / xp.maximum(sizes[..., -1].mean(), 1e-30))
@@ -95,7 +97,9 @@ def bound(
         gap = (xp.sqrt(gap) + xp.sqrt(allowance)) ** 2
         settled = ((remainder == excused) | outside).all()
         signs = cut == 0, allowance * sensitivity < _SURE**2
-        found = Bound(xp.fmin(gap, xp.inf), allowance, divergence + allowance, *signs, last.reads + 1)
+        found = Bound(
+            xp.fmin(gap, xp.inf), allowance, divergence + allowance, *signs, last.reads + 1
+        )
         return step, remainder, settled | ~(found.least <= goal), found
 
     def unsettled(state: tuple[Array, Array, Any, Bound]) -> Any:
@@ -143,7 +147,7 @@ def relative(gap: Any, value: Any) -> Any:
 
 
 def _move(block: Block, view: View, at: Params, step: Params) -> tuple[Array, ...]:
-    """Sums over the sample: the divergence, the moves cut short, their gradient, and its terms' size.
+    """The sample's divergence, the moves cut short, their gradient, and the size of its terms.
 
     No probability may change by more than half of itself. Up to there a change of x times p has a
     divergence of at most p x^2 (1 + |x| / 2) / 2.

@@ -84,7 +84,9 @@ def build(
         sample.total_weight,
     )
     least = least[:, entries] if count > 1 else least[:, entries].mean(0, keepdims=True)
-    roots, scales = compute(_blocks, getattr(rows, "placed", rows.block).X, curvatures, least, given)
+    roots, scales = compute(
+        _blocks, getattr(rows, "placed", rows.block).X, curvatures, least, given
+    )
     if xp is np:
         roots, scales = within_reach(roots), fetch(scales)
     return Blocks(roots, scales, None if chosen is None else entries, rest)

@@ -10,7 +10,7 @@ from jaxlogreg.objective import hessian
 from jaxlogreg.objective.objective import Objective
 from jaxlogreg.preconditioners import whitening
 
-_WEAK = 10  # times the shift that Cholesky's method needed: a direction with less curvature is unresolved
+_WEAK = 10  # times the shift that Cholesky's method needed; less curvature is unresolved
 
 
 class Dense(NamedTuple):
@@ -60,7 +60,7 @@ def build(
 
 
 def equilibrated(sample: Objective, matrix: Array, entries: Array = None) -> tuple[Array, Array]:
-    """F's Hessian from the loss's, scaled to a unit diagonal; and the scale, 0 for fixed entries."""
+    """F's Hessian from the loss's, with a unit diagonal; and the scale, 0 for fixed entries."""
     xp = namespace(matrix)
     matrix, free = _with_penalty(sample, matrix, slice(None) if entries is None else entries)
     diagonal = matrix.diagonal()

@@ -49,8 +49,8 @@ def draw(
         probes += 1e3 * (rng.standard_normal((_PROBES, len(flat))) @ flat).reshape(missed.shape)
     # The mean of |p - y| is about F, and twice the mean curvature.
     value = float(np.clip(point.value, 1e-10, 1))
-    limits = [_SATURATED * value, _DEFENSIVE * 2 * point.theta.size / value]
-    limits = np.array([*limits, _MOST_LEVERAGE * size / value], objective.dtype)
+    lower = [_SATURATED * value, _DEFENSIVE * 2 * point.theta.size / value]
+    limits = np.array([*lower, _MOST_LEVERAGE * size / value], objective.dtype)
     directions = unpack(np.concatenate([point.theta[None], probes / _PROBES**0.5]), objective.dtype)
     view, cost = objective.view(point.theta), objective.cost(2)
     return objective.rows.host_view().draw(

@@ -66,7 +66,9 @@ def rungs(objective: Objective, tol: float, memory: float) -> list[Rung]:
         found.append(Rung(cost, dense=True))
     kept = [found[-1]]
     for rung in reversed(found[:-1]):
-        if kept[-1].cost > _AT_ONCE / (1 if kept[-1].dense else 2) and (3 * rung.cost < kept[-1].cost or not rung.blocks):
+        if kept[-1].cost > _AT_ONCE / (1 if kept[-1].dense else 2) and (
+            3 * rung.cost < kept[-1].cost or not rung.blocks
+        ):
             kept.append(rung)
     return kept[::-1]
 
@@ -103,7 +105,9 @@ def sample_size(objective: Objective, tol: float, memory: float) -> int:
     def passes(size: int) -> float:
         steps = log(max(tol, 1e-16) * size / n) / log(_CONTRACTION * parameters / size)
         # Passes come whole, but on real data they are not so predictable.
-        return (3 * ceil(steps) + steps) / 4 + _SAMPLE_READS * size / n + dense_cost(objective, size)
+        return (
+            (3 * ceil(steps) + steps) / 4 + _SAMPLE_READS * size / n + dense_cost(objective, size)
+        )
 
     sizes = np.geomspace(size, max(min(most, n // 2), size), 24).astype(int).tolist()
     return min(sizes, key=passes)

@@ -17,8 +17,8 @@ from jaxlogreg.objective.objective import Objective, Point, dot
 from jaxlogreg.objective.separation import Separation
 from jaxlogreg.preconditioners.dense import Dense
 from jaxlogreg.preconditioners.lasso import Lasso
-from jaxlogreg.solvers import separation as search
 from jaxlogreg.solvers import row_space, step
+from jaxlogreg.solvers import separation as search
 from jaxlogreg.solvers.climbing import Ladder, Sharing
 from jaxlogreg.solvers.lbfgs import Memory
 
@@ -34,10 +34,12 @@ _TRIES = 4  # to bound the gap of a separated fit
 
 
 class Auto:
-    """After `begin`, evaluate `propose()` and hand the point to `advance`, until it is `finished`."""
+    """After `begin`, evaluate `propose()` and give the point to `advance`, until `finished`."""
 
     second_order = True
     point: Point  # the latest iterate
+    _state: step.State | None  # None until the point that was proposed has been evaluated
+    _rival: Point | None  # a bad start, while the null model is tried in its place
 
     def __init__(
         self,
@@ -63,7 +65,11 @@ class Auto:
         if self._undecided and not self.separation:
             self._note(separation.by_single_columns(self.objective))
         self.ladder = Ladder(self.objective, max(self._tol, _LEAST_TOL), self._rng, self._sharing)
-        if theta is None and not self.ladder.plan.rungs[0].dense and row_space.suits(self.objective):
+        if (
+            theta is None
+            and not self.ladder.plan.rungs[0].dense
+            and row_space.suits(self.objective)
+        ):
             theta = row_space.optimum(self.objective, self._solve_reduced)
         self._trial, self._state = self.ladder.first_theta(theta), None
         self._memory = Memory.empty(self._trial, self.ladder.plan.history_length)
@@ -118,7 +124,7 @@ class Auto:
 
     @property
     def dependent(self) -> tuple[int, ...]:
-        """The columns that others repeat to within the rounding of float32, in which X is stored."""
+        """The columns that others repeat to within the rounding of X's float32."""
         factor, objective = getattr(self.ladder, "current", None), self.objective
         if objective.rows.dtype != np.float32 or not isinstance(factor, Dense) or self.separation:
             return ()
@@ -148,7 +154,7 @@ class Auto:
         return solver.descend(lambda point: max(self._tol, _LEAST_TOL) * point.value / 4)
 
     def descend(self, goal: Callable[[Point], float]) -> Array:
-        """Step until the penalty alone would vouch for a gap within the goal, as a wider fit needs."""
+        """Step until the penalty alone vouches for the goal, as a wider problem will need."""
         for _ in range(_MOST_STEPS):
             gap = bound.penalty_estimate(self.objective, self.point)
             if gap <= goal(self.point) or not self.step(self.point):
@@ -248,9 +254,8 @@ class Auto:
             self._looseness = step.looseness(np, state, found, self._looseness)
             if isinstance(ladder.current, Dense | Lasso):  # a better factor is the likelier cure
                 self._looseness = min(self._looseness, ladder.looseness * 10**self._failures)
-            if not (early or found.gap < inf or self._failures % 2) and ladder.enlarge(state):
-                self._restart()
-            elif not (early or found.gap < inf) and ladder.refresh(state):
+            remedies = [ladder.enlarge] * (self._failures % 2 == 0) + [ladder.refresh]
+            if not (early or found.gap < inf) and any(remedy(state) for remedy in remedies):
                 self._restart()
         return None
 
@@ -279,7 +284,7 @@ class Auto:
         return not (margins.lowered or margins.raised)
 
     def _bound_on_the_rest(self) -> tuple[bound.Bound, Any]:
-        """Leaving out rows' rivals only lowers F, so the bound without them holds for the infimum."""
+        """Leaving out rivals only lowers F, so a bound without them holds for the infimum."""
         assert self.separation
         assert self._state is not None
         direction, point = self.separation.direction, self.point
@@ -293,13 +298,13 @@ class Auto:
         return found, None
 
     def _margin(self) -> float | None:
-        """Separated rows have no more loss than the gap, so they lie beyond this; None if too soon."""
+        """Separated rows have less loss than the gap, so lie beyond this; None if too soon."""
         assert self._state is not None
         margin = -log(max(20 * self._state.line.decrement * self.objective.rows.n, 1e-300))
         return min(margin, _MARGINS[1]) if margin >= _MARGINS[0] else None
 
     def _look(self, *, surely: bool) -> bool:
-        """Search for separation if there are signs of it. Returns whether that changes the course."""
+        """Search for separation if there are signs of it. Returns whether the fit's aim changed."""
         objective, point, state = self.objective, self.point, self._state
         assert state is not None
         found, margin = None, self._margin() or _MARGINS[0]

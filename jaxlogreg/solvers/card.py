@@ -38,7 +38,7 @@ def run(task: Task) -> Outcome | None:
     rows, settings = task.rows, task.settings
     assert isinstance(rows, DeviceRows)
     shapes = task.objective(Columns(*np.ones((3, rows.width))))
-    # Memory is rounded down to a power of 4, so that what else is on the card seldom changes the plan.
+    # It is rounded down, so that what else is on the card seldom changes the plan.
     memory = 4.0 ** int(np.log2(rows.spare_bytes) / 2)
     plan = loop.Plan.of(shapes, settings.tol, memory)
     free = bool(shapes.unpenalised[:-1].any())
@@ -95,7 +95,7 @@ def program(
     platform: str,
     kernel: bool,
 ) -> tuple[Any, ...]:
-    """The parameters, the gap, whether it is proved, the iterations, the passes, and the history."""
+    """The parameters, the gap, whether it is proved, the iterations, passes and history."""
     rows, dtype = (
         TracedRows(data, len(class_totals), platform, kernel=kernel),
         arithmetic_for(data.X.dtype),

@@ -70,7 +70,7 @@ class Ladder:
         rng: np.random.Generator,
         sharing: Sharing | None = None,
     ) -> None:
-        """Among fits that share their passes, the first rung is a preconditioner that they share."""
+        """Among fits that share their passes, the first rung may be a shared preconditioner."""
         self._objective, self._rng, self._memory = objective, rng, objective.rows.spare_bytes
         self.plan, self._tol = loop.Plan.of(objective, tol, self._memory), tol
         self._rungs, self._sharing = list(self.plan.rungs), sharing or Sharing(1)
@@ -264,7 +264,12 @@ class Ladder:
     def _draw(self, *, pilot: bool = True) -> None:
         size = self.plan.sample_size if self._rung.dense else self.plan.block_sample_size
         small = max(_PILOT_ROWS, _PILOT_PER_PARAMETER * self._objective.zeros().size)
-        if pilot and self._rung.dense and 2 * small < size and (size < self._objective.rows.n or self._built):
+        if (
+            pilot
+            and self._rung.dense
+            and 2 * small < size
+            and (size < self._objective.rows.n or self._built)
+        ):
             size = small
         if self._rung.blocks:
             self._sample = self._objective.on(self._objective.rows.pilot(size, self._rng))

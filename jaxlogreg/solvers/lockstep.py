@@ -98,13 +98,3 @@ def _sums(block: Block, view: View, columns: Array) -> tuple[Array, ...]:
         losses *= weight
         residuals *= weight
     return losses.sum(-1), back_project(residuals, block.X), residuals.sum(-1)
-
-
-def _log1p(x: Array) -> Array:
-    """For x in [0, 1]. NumPy's own is vectorised on few processors, and takes a third of a pass."""
-    rounded = 1 + x
-    result = np.log(rounded)
-    rounded -= 1
-    rounded -= x  # the error of rounding 1 + x
-    result -= rounded
-    return result

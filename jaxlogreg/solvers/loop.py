@@ -53,8 +53,8 @@ class Plan(NamedTuple):
 
 
 class Run(NamedTuple):
-    point: Point
-    memory: Memory
+    point: Any  # a `Point`, and the next a `Memory`; both are None while a `State` holds them
+    memory: Any
     floor: Any
     looseness: Any = np.float64(1)  # of the bound, against the estimate
     gap: Any = np.float64(inf)  # F - F* is at most this
@@ -121,7 +121,11 @@ def has_optimum(objective: Objective, run: Run, collinear: Any) -> Any:
 
 
 def solve_sample(
-    sample: Objective, theta: Array, typical: Array, first: Preconditioner | None = None, tol: float | None = None
+    sample: Objective,
+    theta: Array,
+    typical: Array,
+    first: Preconditioner | None = None,
+    tol: float | None = None,
 ) -> Array:
     """By default roughly, and always with a slight ridge, given the columns' typical sizes."""
     sample, n = with_slight_ridge(sample, typical), sample.rows.n
@@ -131,7 +135,10 @@ def solve_sample(
     def build(theta: Array, floor: Any) -> Preconditioner:
         return waiting.pop() if waiting else ladder.build(rung, sample, sample, theta, floor)
 
-    run, tol = Run.at(sample, theta, ladder.history_length(sample)), tol or _SAMPLE_ERROR * theta.size / n
+    run, tol = (
+        Run.at(sample, theta, ladder.history_length(sample)),
+        tol or _SAMPLE_ERROR * theta.size / n,
+    )
     return descend(sample, run, build, rung, tol=tol, max_iter=_SAMPLE_STEPS).point.theta
 
 
@@ -231,7 +238,7 @@ def descend(
 
     def running(carry: tuple[Run, Any, Any]) -> Any:
         run, builds, leaves = carry
-        sound = (0 < run.point.value) & (run.point.value < inf)
+        sound = (run.point.value > 0) & (run.point.value < inf)
         return ~run.done & ~leaves & sound & (builds < most_builds) & (builds <= 2 * max_iter + 1)
 
     return while_loop(running, build_and_step, (run, np.int32(0), np.False_))[0]

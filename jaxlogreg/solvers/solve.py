@@ -24,6 +24,7 @@ from jaxlogreg.solvers import loop
 _TOLS = {"float64": 1e-7, "float32": 1e-5}
 _MAX_ITER = 1_000
 _SMALL_ENTRIES = 2**21
+_DENSE_PARAMETERS = 512  # with more, a diagonal preconditions the derivative's linear solve
 _SPARE_BYTES = 2**30
 _DEAREST = 300  # passes; a dearer Hessian is left out, unless nothing else can vouch for the fit
 
@@ -164,7 +165,9 @@ def _objective(data: Block, l2: Array, l1: Array, static: _Static) -> tuple[Obje
         data = data._replace(X=data.X.astype(dtype) - columns.shift)
     rows = TracedRows(data, static.classes, static.platform)
     penalties = per_entry("l2", l2), per_entry("l1", l1)
-    return Objective(rows, columns, *penalties, static.fit_intercept, dtype, is_shifted=small), valid
+    return Objective(
+        rows, columns, *penalties, static.fit_intercept, dtype, is_shifted=small
+    ), valid
 
 
 def _collinear(objective: Objective, run: loop.Run) -> Array:
@@ -193,7 +196,8 @@ def _implicit(
         return projected(point.gradient + pull) + (theta - inside)
 
     def linear_solve(hessian_times: Any, vector: Array) -> Array:
-        if plan.rungs[-1].dense and prod(theta.shape) <= 512:
+        inverse: dense.Dense | blocks.Diagonal
+        if plan.rungs[-1].dense and prod(theta.shape) <= _DENSE_PARAMETERS:
             sample = fixed.on(fixed.rows.pilot(plan.sample_size, None))
             inverse = (
                 dense.build(sample, theta)
@@ -208,7 +212,11 @@ def _implicit(
             return projected(inverse.apply(fixed, inside)) + (residual - inside)
 
         tol = float(jnp.finfo(fixed.dtype).eps) ** 0.75
-        found = jax.scipy.sparse.linalg.cg(hessian_times, vector, tol=tol, M=precondition)[0]
-        return found * jnp.where(exists, 1, jnp.nan)
+        # Both sides have the factor, since in either mode the solver makes zeros of a NaN.
+        factor = jnp.where(exists, 1, jnp.nan)
+        return (
+            factor
+            * jax.scipy.sparse.linalg.cg(hessian_times, factor * vector, tol=tol, M=precondition)[0]
+        )
 
     return projected(jax.lax.custom_root(optimality, theta, lambda _, root: root, linear_solve))

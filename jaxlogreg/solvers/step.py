@@ -30,6 +30,7 @@ _STEEP = 0.33, 0.9
 _LONGER = 3  # a step that has left more is repeated, and then grows by this factor
 _MOST_SCALE = 100  # times the preconditioner
 _POLISH = 4  # small data is polished while each step shrinks the gap by this factor
+_WAIT = 0.5  # of the passes so far, before parts of a Hessian are rebuilt
 _PARTIAL = 3  # new parts of a Hessian save about one in so many of the passes that are left
 _PATIENCE = 16  # passes without progress
 FLOOR, _NEAR = 0.01, 1e-4  # see `hessian`; below this relative gap, the floor falls with it
@@ -76,7 +77,9 @@ def start(
     if isinstance(preconditioner, Dense | Lasso):
         memory = memory.cleared()
     else:
-        scale = cond(memory.count > 0, lambda: _fitted(objective, preconditioner, point, memory), scale)
+        scale = cond(
+            memory.count > 0, lambda: _fitted(objective, preconditioner, point, memory), scale
+        )
     line = _new_line(objective, preconditioner, point, memory, scale, np.True_)
     estimate = line.decrement
     if not isinstance(preconditioner, Dense):
@@ -98,7 +101,7 @@ def step(objective: Objective, preconditioner: Preconditioner, state: State, new
     accepted = improves & (sufficient | ~line.first)
     point = select(accepted, new, state.point)
 
-    # On a parabola, the value and the gradient at the line's minimum follow from those at its ends.
+    # On a parabola, the value and gradient at the line's minimum follow from those at its ends.
     # The next step starts there, which is an exact line search for nothing.
     parabola = (line.longest == xp.inf) & descends & convex & (-derivative <= 4 * sy)
     parabola &= abs(rise - derivative - sy / 2) <= -_PARABOLA * derivative
@@ -132,7 +135,9 @@ def step(objective: Objective, preconditioner: Preconditioner, state: State, new
     shorter = line._replace(length=line.length * _shorter(xp, rise, derivative, sy))
     shorter, left = shorter._replace(longest=line.length), line.longest - line.length
     longer = line._replace(
-        base=new, length=xp.minimum(select(line.extending, _LONGER, 1) * line.length, left / 2), longest=left
+        base=new,
+        length=xp.minimum(select(line.extending, _LONGER, 1) * line.length, left / 2),
+        longest=left,
     )
     longer = longer._replace(first=np.False_, extending=np.True_)
     line = cond(~(extends | retreats), next_line, select(extends, longer, shorter))
@@ -169,10 +174,10 @@ def is_slow(objective: Objective, state: State, goal: Any, cost: float) -> Any:
 
 
 def should_rebuild(objective: Objective, state: State, goal: Any, rung: Rung, earlier: Any) -> Any:
-    """Parts of a Hessian are no cure, so they are rebuilt less often as the `earlier` passes add up."""
+    """Parts of a Hessian are no cure, so they are rebuilt less often as `earlier` passes add up."""
     if rung.dense:
         return is_slow(objective, state, goal, rung.cost)
-    due = state.progress.passes >= objective.xp.maximum(rung.cost, earlier / 2)
+    due = state.progress.passes >= objective.xp.maximum(rung.cost, earlier * _WAIT)
     return due & is_slow(objective, state, goal, _PARTIAL * rung.cost)
 
 

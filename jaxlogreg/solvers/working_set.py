@@ -59,7 +59,11 @@ class WorkingSet(Auto):
     def advance(self, new: Point) -> bool:
         if not new.value < np.inf:
             raise ValueError("The loss overflows at the starting point. Rescale X, offset or init.")
-        self.point, self._started, self._estimate = new, True, bound.penalty_estimate(self.objective, new)
+        self.point, self._started, self._estimate = (
+            new,
+            True,
+            bound.penalty_estimate(self.objective, new),
+        )
         if self._tol and (self.stalled or self._estimate * self._looseness <= self._goal):
             self.finished = self._prove(self._goal)[0].gap <= self._goal
             self._looseness *= 4
@@ -75,7 +79,7 @@ class WorkingSet(Auto):
         used = np.atleast_2d(theta[..., :-1]).any(0) | (objective.l1[:-1] == 0)
         pulls = np.abs(np.atleast_2d(self.point.gradient)).max(0)[:-1] / objective.l1[:-1]
         least = _LEAST_COLUMNS * objective.rows.width / objective.rows.entries_per_row
-        size = int(max(min(least, _MOST_AT_FIRST), _GROWTH * np.count_nonzero(used)))
+        size = int(max(min(least, _MOST_AT_FIRST), _GROWTH * int(used.sum())))
         near = np.flatnonzero(used | (pulls >= min(_NEAR, pulls.max())))
         columns = np.sort(near[np.argsort(-np.where(used, np.inf, pulls)[near])[:size]])
         self._entries = np.append(columns, objective.width)

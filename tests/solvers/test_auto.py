@@ -144,7 +144,10 @@ def test_a_float32_polynomial_has_the_optimum_of_its_stored_values():
     rng = np.random.default_rng(0)
     year = rng.integers(1990, 2025, 20_000).astype(float)
     with pytest.warns(FitWarning, match="rounding of float32"):
-        assert_optimal((year[:, None] ** [1, 2, 3]).astype(np.float32), rng.logistic(size=20_000) < np.sin(year / 5))
+        assert_optimal(
+            (year[:, None] ** [1, 2, 3]).astype(np.float32),
+            rng.logistic(size=20_000) < np.sin(year / 5),
+        )
 
 
 @pytest.mark.parametrize("label", [0, 1])

@@ -104,10 +104,16 @@ def test_the_gap_is_an_upper_bound_wherever_a_fit_ends(solver, max_iter, l2):
     assert model.gap < np.inf or (solver == "auto" and max_iter < 3) or not l2
 
 
-@pytest.mark.parametrize(("n", "classes", "separated"), [(3_000, 2, False), (30_000, 3, False), (500, 2, True)])
+@pytest.mark.parametrize(
+    ("n", "classes", "separated"), [(3_000, 2, False), (30_000, 3, False), (500, 2, True)]
+)
 @pytest.mark.filterwarnings("ignore::jaxlogreg.SeparationWarning")
 def test_passes_count_every_read_of_all_rows(n, classes, separated, monkeypatch):
     data, y = oracle.make(n, 6, classes=classes)
     spans, reads = HostRows._spans, []
-    monkeypatch.setattr(HostRows, "_spans", lambda rows, *args: reads.append(rows.block.X is data) or spans(rows, *args))
+    monkeypatch.setattr(
+        HostRows,
+        "_spans",
+        lambda rows, *args: reads.append(rows.block.X is data) or spans(rows, *args),
+    )
     assert fit(data, data[:, 0] > 0 if separated else y).passes == sum(reads)

@@ -134,7 +134,9 @@ def test_the_ridge_depends_on_no_unit_weight_scale_outlier_or_storage():
     model, units = quietly(X, y), np.array([1e6, 1e-3, 1, 50])
     assert_allclose(quietly(X * units + 7, y).coef * units, model.coef, rtol=1e-5)
     assert_allclose(quietly(X, y, sample_weight=np.full(len(y), 1e4)).coef, model.coef, rtol=1e-6)
-    assert_allclose(quietly(lambda: iter([(X[:400], y[:400]), (X[400:], y[400:])])).coef, model.coef, rtol=1e-3)
+    assert_allclose(
+        quietly(lambda: iter([(X[:400], y[:400]), (X[400:], y[400:])])).coef, model.coef, rtol=1e-3
+    )
     X[500, 0] = 1e9
     assert_allclose(quietly(X, y).ridge, model.ridge, rtol=0.02)
 

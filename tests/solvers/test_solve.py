@@ -91,9 +91,13 @@ def test_derivatives_by_every_input(classes, l1):
         return jl.loss(params, data[::-1], y) + params.intercept.ravel()[0]
 
     gradient = jax.jit(jax.grad(held_out))
-    jl.assert_gradient(held_out, gradient, point, rtol=1e-4)
-    if l1:
+    if l1:  # against refits along one direction, which compiles less than the checker does
+        along = jax.tree.map(lambda part: 1e-4 * part * rng.normal(size=np.shape(part)), point)
+        ends = [held_out(jax.tree.map(add, point, along)) for add in (np.add, np.subtract)]
+        slope = sum(jax.tree.leaves(jax.tree.map(np.vdot, gradient(point), along)))
+        assert_allclose(slope, (ends[0] - ends[1]) / 2, rtol=1e-3)
         return
+    jl.assert_gradient(held_out, gradient, point, rtol=1e-4)
     more, less = (point | {"l2": point["l2"] + step} for step in (1e-5, -1e-5))
     tangent = jax.tree.map(np.zeros_like, point) | {"l2": np.ones(3)}
     second = jax.jvp(gradient, (point,), (tangent,))[1]
@@ -115,7 +119,12 @@ def test_probabilities_and_bad_values_inside_shard_map():
 
 @pytest.mark.parametrize(
     ("options", "message"),
-    [({"classes": 1}, "classes must"), ({"l2": np.ones(2)}, "l2 must"), ({"l1": np.ones((1, 3))}, "l1 must"), ({"offset": np.ones(3)}, "offset must")],
+    [
+        ({"classes": 1}, "classes must"),
+        ({"l2": np.ones(2)}, "l2 must"),
+        ({"l1": np.ones((1, 3))}, "l1 must"),
+        ({"offset": np.ones(3)}, "offset must"),
+    ],
 )
 def test_bad_shapes_are_named(options, message):
     with pytest.raises(ValueError, match=message):

@@ -343,7 +343,10 @@ def test_a_penalty_for_each_column(solver, classes):
 def test_standardize_penalises_as_if_columns_had_unit_variance():
     X, y = oracle.make(400, 3)
     X, weight = X * [1e3, 1, 1e-2] + 5, 1 + np.arange(400) % 3
-    spread, penalties = X.repeat(weight, 0).std(0), {"l2": 0.01, "l1": 0.01, "sample_weight": weight}
+    spread, penalties = (
+        X.repeat(weight, 0).std(0),
+        {"l2": 0.01, "l1": 0.01, "sample_weight": weight},
+    )
     model = fit(X, y, standardize=True, **penalties)
     assert_allclose(model.coef * spread, fit(X / spread, y, **penalties).coef, atol=1e-6)
     assert model.summary(X, y, sample_weight=weight).deviance > 0
