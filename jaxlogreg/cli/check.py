@@ -57,6 +57,8 @@ def _sample(dataset: Dataset, rng: np.random.Generator) -> Batch:
     chosen, parts, start = np.sort(rng.choice(total, min(total, _ROWS), replace=False)), [], 0
     for batch in dataset.batches():
         rows = chosen[(start <= chosen) & (chosen < start + len(batch.y))] - start
+        if dataset.trials is not None:
+            batch = batch._replace(y=batch.y / dataset.trials[start : start + len(batch.y)])
         parts.append(Batch._make(None if part is None else part[rows] for part in batch))
         start += len(batch.y)
     used = np.sum([(part.X != 0).sum(0) for part in parts], axis=0)

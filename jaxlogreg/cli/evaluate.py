@@ -14,6 +14,7 @@ from jaxlogreg.cli.outputs import check_outputs, require_stdout, save_picture
 from jaxlogreg.fitting.metrics import metrics_of
 from jaxlogreg.quoting import counted
 from jaxlogreg.tables.binding import label_texts
+from jaxlogreg.tables.matching import Matched
 
 _FIGURES = ("log_loss", "accuracy", "roc_auc", "brier", "calibration_error", "threshold")
 
@@ -37,10 +38,12 @@ def run(
     with progress() as show:
         for matched in rows:
             if matched.usable.any():
-                logits.append(model.logits(matched.X, offset=matched.extras.get("offset")))
-                y.append(matched.y)
-                weights.append(matched.extras.get("weight", np.ones(len(logits[-1]))))
-                weighted |= "weight" in matched.extras
+                found = model.logits(matched.X, offset=matched.extras.get("offset"))
+                for labels, count in _outcomes(matched):
+                    logits.append(found)
+                    y.append(labels)
+                    weights.append(count * matched.extras.get("weight", 1))
+                weighted |= not matched.extras.keys().isdisjoint({"weight", "trials"})
             show(rows.account.rows_read)
     rows.account.require_rows(paths)
     numbered = metrics_of(
@@ -64,3 +67,11 @@ def run(
         print_json(as_dict(rows.account) | figures | table)
     else:
         print(f"\n{metrics}")
+
+
+def _outcomes(matched: Matched) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Labels, and how often each row had them: once, or as its successes and failures."""
+    if "trials" not in matched.extras:
+        return [(matched.y, np.ones(len(matched.y)))]
+    hits, ones = matched.extras["successes"], np.ones(matched.X.shape[0], int)
+    return [(ones, hits), (0 * ones, matched.extras["trials"] - hits)]

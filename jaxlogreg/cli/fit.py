@@ -36,6 +36,10 @@ def run(
     check_model_path(results.output)
     if results.weighting and not columns.weight:
         raise ValueError("--weighting says what weights mean: name their column with --weight.")
+    if fitting.firth and (columns.cluster or results.robust or results.weighting == "sampling"):
+        raise ValueError("--firth cannot be used with --cluster, --robust or sampling weights.")
+    if columns.cluster and results.std_err is False:
+        raise ValueError("--cluster is for standard errors, so it cannot go with --no-std-err.")
     # A model that goes to standard output must not have the report around it.
     with redirect_stdout(sys.stderr if is_stdout(results.output) else sys.stdout):
         _fit_and_report(paths, columns, fitting, results, reading)
@@ -47,6 +51,7 @@ def _fit_and_report(
     options = options_for(fitting)
     with read_for_fit(paths, columns, reading, fitting.memory) as dataset:
         from jaxlogreg.cli import report  # it loads JAX, for which a bad file need not wait
+        from jaxlogreg.fitting.warnings import COMPLETE
 
         terms = dataset.encoding.terms()
         with suppress(OSError):  # the report will meet it again, once the model is saved
@@ -62,10 +67,13 @@ def _fit_and_report(
         if results.output:  # first, so that nothing that follows can lose the fit
             model.save(results.output)
         summary, converged = None, _has_converged(model, fitting)
-        if converged and _wants_std_err(model, dataset.account.rows, results):
+        converged &= not any(warning.startswith(COMPLETE) for warning in warnings)
+        if converged and _wants_std_err(model, dataset, results):
             try:
                 kind: Any = results.weighting.value if results.weighting else None
-                summary = numbered.summary(**data, weights=kind, robust=results.robust)
+                summary = numbered.summary(
+                    **data, weights=kind, robust=results.robust, cluster=dataset.cluster
+                )
                 notes = tuple(map(with_flags, summary.notes))
                 summary = replace(summary, names=tuple(terms), classes=model.classes, notes=notes)
             except ValueError as error:  # too many of them; the fit is still worth its report
@@ -111,12 +119,12 @@ def _in_the_users_terms(model: "Model", dataset: Dataset, terms: list[str]) -> "
     )
 
 
-def _wants_std_err(model: "Model", rows: int, results: Results) -> bool:
-    size = model.coef.size
+def _wants_std_err(model: "Model", dataset: Dataset, results: Results) -> bool:
+    rows, size = dataset.account.rows, model.coef.size
     quick = size <= _MOST_COEFFICIENTS and rows * size**2 <= _MOST_WORK
     cheap = size <= _FEW_COEFFICIENTS or quick
-    implied = results.robust or results.weighting is not None
-    wanted = (cheap or implied) if results.std_err is None else results.std_err
+    implied = results.robust or results.weighting is not None or dataset.cluster is not None
+    wanted = (cheap or implied or model.firth) if results.std_err is None else results.std_err
     return wanted and not (model.l2 or model.l1)
 
 

@@ -30,6 +30,8 @@ _DELIMITERS = {"tab": "\t", "\\t": "\t", "space": " "}
 def read_for_fit(
     paths: list[Path], columns: Columns, reading: Reading, megabytes: float | None = None
 ) -> Dataset:
+    if columns.trials and columns.positive is not None:
+        raise ValueError("--positive cannot be used with --trials, whose target counts successes.")
     request = Request(
         target=columns.target,
         features=columns.features or (),
@@ -38,6 +40,8 @@ def read_for_fit(
         base=columns.base or (),
         weight=columns.weight,
         offset=columns.offset,
+        trials=columns.trials,
+        cluster=columns.cluster,
         positive=columns.positive,
         any_label=columns.any_label,
         missing_numbers=columns.missing_numbers.value,

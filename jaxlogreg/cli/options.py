@@ -85,6 +85,12 @@ class Columns:
     ] = None
     weight: Weight = None
     offset: Offset = None
+    trials: Annotated[
+        str | None, _columns(metavar="COLUMN", help="Trials, of which the target counts successes.")
+    ] = None
+    cluster: Annotated[
+        str | None, _columns(metavar="COLUMN", help="Groups of rows, for clustered errors.")
+    ] = None
     missing_numbers: Annotated[
         MissingNumbers,
         _columns(help="Drop such rows (the default), fill in and mark them, or stop."),
@@ -115,6 +121,12 @@ class Fitting:
         str | None, _fitting(metavar="X", help="The ridge penalty. With --cv, a list: 0.1,0.01.")
     ] = None
     l1: Annotated[str | None, _fitting(metavar="X", help="The lasso penalty, likewise.")] = None
+    standardize: Annotated[
+        bool, _fitting("--standardize", help="Penalise as if columns had a variance of 1.")
+    ] = False
+    firth: Annotated[
+        bool, _fitting("--firth", help="Firth's method, for two classes that are separated.")
+    ] = False
     cv: Annotated[
         int | None, _fitting(min=2, metavar="FOLDS", help="Choose the penalty by cross-validation.")
     ] = None

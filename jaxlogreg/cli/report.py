@@ -1,5 +1,6 @@
 """The report of a fit, as text and as JSON."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -67,7 +68,7 @@ def print_as_text(findings: Findings, *, every_term: bool) -> None:
 
 def print_as_json(findings: Findings) -> None:
     model, summary, path = findings.model, findings.summary, findings.path
-    params = _params(model)
+    own = _by_name(_params(model), model.classes, model)
     report = {
         "status": model.status,
         **as_dict(findings.account),
@@ -75,16 +76,25 @@ def print_as_json(findings: Findings) -> None:
         "classes": model.classes.tolist(),
         "l2": model.l2,
         "l1": model.l1,
+        "standardize": model.column_scales is not None,
+        "ridge": _by_term(model.ridge.tolist(), model) if np.any(model.ridge) else None,
+        "firth": model.firth,
         "iterations": model.iterations,
         "passes": model.passes,
         "gap": float(model.gap),
         "separating": list(model.separating_columns),
-        **_by_name(params, model.classes, model),
+        **own,
     }
+    if summary and (np.any(model.ridge) or any(summary.marks)):
+        # The errors are not those of the model's own coefficients, so those stand apart.
+        table = summary.coef
+        if model.coef.ndim == 2:
+            table = Params(*(np.insert(part, 0, 0, axis=0) for part in table))
+        report |= _by_name(table, model.classes, model) | {"model": own}
     if summary:
-        for name in ("std_err", "p_value"):
+        for name in ("std_err", "p_value", "lower", "upper"):
             report[name] = _by_name(getattr(summary, name), model.classes[1:], model)
-        for name in ("weights", "robust", "deviance", "null_deviance", "aic"):
+        for name in ("weights", "robust", "clusters", "deviance", "null_deviance", "aic"):
             report[name] = getattr(summary, name)
     if path:
         columns = {"l2": path.l2, "l1": path.l1, "log_loss": path.losses}
@@ -100,14 +110,15 @@ def _params(model: Model) -> Params:
 
 
 def _log_loss(model: Model) -> float:
-    penalty = model.l2 * np.sum(model.coef**2) + model.l1 * np.abs(model.coef).sum()
-    return float(model.history.objective[-1] - penalty)
+    return float(model.history.objective[-1] - model.penalty)
+
+
+def _by_term(values: list[float], model: Model) -> dict[str, float]:
+    return dict(zip(model.feature_names or (), values, strict=True))
 
 
 def _by_name(params: Params, classes: np.ndarray, model: Model) -> dict[str, Any]:
-    def named(values: list[float]) -> dict[str, float]:
-        return dict(zip(model.feature_names or (), values, strict=True))
-
+    named = partial(_by_term, model=model)
     intercept, coef = np.asarray(params.intercept).tolist(), params.coef.tolist()
     if model.coef.ndim == 1:
         return {"intercept": intercept, "coef": named(coef)}
@@ -142,4 +153,6 @@ def _why_plain(model: Model) -> str:
     if model.l2 or model.l1:
         zeros = f"{np.sum(model.coef == 0):,} of {model.coef.size:,} coefficients are 0. "
         return zeros * bool(model.l1) + "A penalised fit has no valid standard errors."
+    if np.any(model.ridge):
+        return "These coefficients are under a weak ridge, so they have no standard errors."
     return "There are no standard errors. For those of a fit that converges, add --std-err."

@@ -15,12 +15,25 @@ from jaxlogreg.quoting import quoted
 from jaxlogreg.tables.dataset import Dataset
 
 _OPTAX_RATE = 0.01
-_NOT_WITH_CV = ("solver", "learning_rate", "batch_size", "precondition", "checkpoint", "init")
-_FLAGS = {"precondition": "--no-precondition", "weights": "--weighting"}
+_NOT_WITH_CV = (
+    "solver",
+    "learning_rate",
+    "batch_size",
+    "precondition",
+    "checkpoint",
+    "init",
+    "firth",
+)
+_FLAGS = {
+    "precondition": "--no-precondition",
+    "weights": "--weighting",
+    "class_weight": "--balanced",
+}
 # One of the library's keywords, perhaps with a value, that is not part of a name or a path.
 _KEYWORD = re.compile(
-    r"(?<![\w'/.-])(l[12]|l1_ratio|tol|max_iter|learning_rate|batch_size|(?:solver|weights)(?==))"
-    r"""(?:="?([\w.+-]*\w)"?|(?![\w'/]))"""
+    r"(?<![\w'/.-])(l[12]|l1_ratio|tol|max_iter|learning_rate|batch_size|class_weight"
+    r"|(?:solver|weights|firth|robust)(?==))"
+    r"""(?:=True|="?([\w.+-]*\w)"?|(?![\w'/]))"""
 )
 
 
@@ -30,6 +43,7 @@ def options_for(fitting: Fitting) -> dict[str, Any]:
     options: dict[str, Any] = {
         "class_weight": "balanced" if fitting.balanced else None,
         "fit_intercept": fitting.intercept,
+        "standardize": fitting.standardize,
         "tol": fitting.tol,
         "max_iter": fitting.max_iter,
         "seed": fitting.seed,
@@ -50,18 +64,21 @@ def options_for(fitting: Fitting) -> dict[str, Any]:
         options["init"] = jl.load(fitting.init)
     if fitting.solver not in ("auto", "gd", "sgd"):
         options["solver"] = _optimizer(fitting.solver, options.pop("learning_rate"))
-    return options | {"l2": sum(l2), "l1": sum(l1)}
+    return options | {"l2": sum(l2) if l2 or l1 else None, "l1": sum(l1)}
 
 
 def arguments_for(dataset: Dataset, fitting: Fitting) -> dict[str, Any]:
     """The data, as the library's functions take it."""
+    trials = {} if dataset.trials is None else {"trials": dataset.trials}
+    if trials and (fitting.cv or fitting.balanced):
+        raise ValueError(f"--trials cannot be used with --{'cv' if fitting.cv else 'balanced'}.")
     if not dataset.is_large:
         X, y, weight, offset = dataset.whole()
-        return {"X": X, "y": y, "sample_weight": weight, "offset": offset}
-    if fitting.cv:
+        return {"X": X, "y": y, "sample_weight": weight, "offset": offset} | trials
+    if fitting.cv or trials:
         raise ValueError(
-            f"--cv needs the rows in memory, and they take about {dataset.size / 1e6:,.0f} MB. "
-            "Allow more than that with --memory."
+            f"--{'cv' if fitting.cv else 'trials'} needs the rows in memory, and they take about "
+            f"{dataset.size / 1e6:,.0f} MB. Allow more than that with --memory."
         )
     return {"X": dataset.batches, "y": None}
 
@@ -80,6 +97,7 @@ def in_flags() -> Iterator[list[str]]:
 
 
 def with_flags(message: str) -> str:
+    message = message.replace(", model.ridge", "")
     return _KEYWORD.sub(lambda found: f"{_flag(found[1])} {found[2] or ''}".strip(), message)
 
 

@@ -40,7 +40,9 @@ def checksum(rows: Rows, keys: Array = None) -> int:
 def _of_block(block: Block, keys: Array) -> tuple[Array]:
     """Of the rows that have weight. `keys` holds a uint32 for each class."""
     xp, hashes = namespace(keys), _row_hashes(block.X)
-    if len(keys) == 2:  # several times faster than a gather
+    if block.y.dtype.kind == "f":  # probabilities
+        hashes = _stirred(hashes) + _row_hashes(block.y.reshape(len(hashes), -1))
+    elif len(keys) == 2:  # several times faster than a gather
         hashes += block.y.astype(np.uint32) * xp.diff(keys) + keys[:1]
     else:
         hashes += keys[block.y.astype(np.int32)]

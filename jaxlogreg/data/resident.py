@@ -1,7 +1,7 @@
 """Rows that can be read in any order: what the host's and the devices' arrays have in common."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from copy import copy
 from functools import cached_property
 from typing import Any, Self
@@ -86,6 +86,9 @@ class ResidentRows(Rows):
     def on_host(self) -> Block:
         return fetch_rows(self.block)
 
+    def in_order(self) -> Iterator[Block]:
+        yield self.on_host()
+
     def _whole(self) -> Block:
         """All rows, as a sample holds them."""
         return self.block
@@ -107,10 +110,18 @@ class ResidentRows(Rows):
         return self._sample(drawn, sampler.chances(scores), scores)
 
 
+def in_order(rows: Any) -> Iterator[Block]:
+    """One process's rows in the user's order, on the host. A block is valid until the next."""
+    blocks: Iterator[Block] = rows.in_order()
+    return blocks
+
+
 def class_totals(block: Block, classes: int) -> Array:
     """The summed weight of each class."""
     if block.y is None:
         return None
+    if _is_fractional(block.y, classes):
+        return ask(_totals_of_shares, block.y, block.weight)
     if not isinstance(block.y, np.ndarray):
         return ask(_totals_by_comparing, block.y, block.weight, classes=classes)
     if block.weight is None and classes == 2:
@@ -126,6 +137,20 @@ def of_class(values: Array, y: Array) -> Array:
     return own_class(values[:, None], y.astype(np.int32))
 
 
+def _is_fractional(y: Array, classes: int) -> bool:
+    """Whether labels are probabilities, by their type."""
+    return bool(y.dtype.kind == "f" and (classes == 2 or y.ndim == 2))
+
+
+def _shares(y: Array) -> Array:
+    """Probabilities, with shape (K, n)."""
+    return y.T if y.ndim == 2 else namespace(y).stack([1 - y, y])
+
+
+def _totals_of_shares(y: Array, weight: Array) -> Array:
+    return (_shares(y) if weight is None else _shares(y) * weight[None]).sum(1, dtype=float)
+
+
 def _totals_by_comparing(y: Array, weight: Array, *, classes: int) -> Array:
     """A device's `bincount` would add in another order each time, and queue for the few bins."""
     xp = namespace(y)
@@ -134,7 +159,7 @@ def _totals_by_comparing(y: Array, weight: Array, *, classes: int) -> Array:
 
 
 def _by_class(y: Array, weight: Array, score: Array) -> Array:
-    scores = score[y.astype(np.int32)]
+    scores = score @ _shares(y) if _is_fractional(y, len(score)) else score[y.astype(np.int32)]
     return (scores if weight is None else scores * weight).astype(np.float32)[None]
 
 

@@ -40,6 +40,7 @@ class Chunks(Protocol):
 
 class StreamRows(Rows):
     in_memory = False
+    reordered = False  # whether a pass, up to the last `in_order`, differed from the first in order
 
     def __init__(
         self,
@@ -110,9 +111,13 @@ class StreamRows(Rows):
     def shuffled(self, batch_size: int, rng: np.random.Generator) -> Iterator[tuple[Block, Array]]:
         return shuffled_stream(self.pieces(rng), self._layout, batch_size, rng)
 
-    def pieces(self, rng: np.random.Generator) -> Iterator[Block]:
+    def pieces(self, rng: np.random.Generator | None) -> Iterator[Block]:
         """One pass, in blocks on the host; each is valid until the next is asked for."""
         return self._pass(lambda rows: self._layout.conform(rows.on_host()), Cost(), rng)
+
+    def in_order(self) -> Iterator[Block]:
+        yield from self.pieces(None)
+        self.reordered = not self._keeps_order
 
     def require_finite(self) -> None:
         self.meter.passes += 1

@@ -3,18 +3,21 @@
 import os
 from collections.abc import Callable
 from contextlib import nullcontext
+from dataclasses import replace
 from typing import Any
 
 import jax
+import numpy as np
 
 from jaxlogreg.data import processes
 from jaxlogreg.data.joint import JointRows
 from jaxlogreg.fitting.checkpoint import CheckpointFile
+from jaxlogreg.fitting.firth import fit_firth, require_small
 from jaxlogreg.fitting.interrupts import deferring_sigterm, interruptible
 from jaxlogreg.fitting.model import Model
 from jaxlogreg.fitting.options import Options
-from jaxlogreg.fitting.run import run_solver
-from jaxlogreg.inputs.checks import as_array
+from jaxlogreg.fitting.run import answer, run_solver, solving
+from jaxlogreg.inputs.checks import as_array, refuse_with, require_flag
 from jaxlogreg.inputs.distributed import is_joint, require_same_options
 from jaxlogreg.inputs.encoder import of_kept
 from jaxlogreg.inputs.labels import refuse_counts
@@ -34,6 +37,9 @@ def fit(
     l2: Any = None,
     l1: Any = 0.0,
     standardize: bool = False,
+    firth: bool = False,
+    probabilities: bool = False,
+    trials: Any = None,
     sample_weight: Any = None,
     class_weight: Any = None,
     offset: Any = None,
@@ -67,6 +73,11 @@ def fit(
             not exist, the default solver adds a weak ridge and warns. `l2=0` forbids that ridge.
         standardize: whether the penalties apply as if each column had a variance of 1. The
             coefficients stay in the units of X.
+        firth: True fits two classes by Firth's penalised likelihood, whose maximum exists even if
+            they are separated. It takes up to 500 terms, and 10 million rows times terms.
+        probabilities: whether y holds probabilities: shape (n,), or (n, K) with rows that sum to 1.
+            The classes are then 0, 1, ...
+        trials: each row's number of trials, or one number for all. y then counts the successes.
         sample_weight: a weight of 0 or more for each row.
         class_weight: "balanced", or a dict from label to weight.
         offset: a known term of each row's logit.
@@ -99,6 +110,9 @@ def fit(
         l2=l2,
         l1=l1,
         standardize=standardize,
+        firth=firth,
+        probabilities=probabilities,
+        trials=trials,
         sample_weight=sample_weight,
         class_weight=class_weight,
         offset=offset,
@@ -127,6 +141,9 @@ def fit_quietly(
     X: Any,
     y: Any = None,
     *,
+    firth: bool = False,
+    probabilities: bool = False,
+    trials: Any = None,
     sample_weight: Any = None,
     offset: Any = None,
     missing_numbers: MissingNumbers = "error",
@@ -147,6 +164,9 @@ def fit_quietly(
         processes.together() if joint else nullcontext(),
     ):
         options = Options(**keywords)
+        probabilities = require_flag("probabilities", probabilities)
+        if firth := require_flag("firth", firth):
+            _require_plain(X, options, {"distributed=True": joint, "checkpoint": checkpoint})
         if joint:
             require_same_options(options.identity() | {"checkpoint": str(checkpoint is not None)})
         solves = not (joint and jax.process_index())  # the others only do their part of each pass
@@ -161,11 +181,35 @@ def fit_quietly(
             devices=devices,
             distributed=joint,
             missing_numbers=missing_numbers,
+            probabilities=probabilities,
+            trials=trials,
         )
         numbered = len(problem.classes) > 2 and problem.classes.dtype.kind in "iuf"
-        if numbered and sample_weight is not None and not (any_label or joint):
+        if numbered and sample_weight is not None and not (any_label or joint or probabilities):
             y, weight = (
                 of_kept("y", as_array("y", v).ravel(), problem.kept) for v in (y, sample_weight)
             )
             refuse_counts(y, weight.astype(float), problem.classes)
-        return run_solver(problem, options, file, terminated)
+        if firth:
+            with solving(problem):
+                outcome = fit_firth(
+                    problem, fit_intercept=options.fit_intercept, max_iter=options.max_iter
+                )
+            model, warning = answer(problem, options, outcome, None)
+            model = replace(model, firth=True, gap_is_proved=False)
+        else:
+            model, warning = run_solver(problem, options, file, terminated)
+        return replace(
+            model, has_probabilities=probabilities, has_trials=trials is not None
+        ), warning
+
+
+def _require_plain(X: Any, options: Options, others: dict[str, Any]) -> None:
+    """Firth's method has its own penalty and its own solver. Too large an X is not even read."""
+    given = {name: np.any(getattr(options, name)) for name in ("l2", "l1")}
+    given |= {
+        name: getattr(options, name) is not None for name in ("class_weight", "init", "callback")
+    }
+    refuse_with("firth=True", given | {"another solver": options.solver != "auto"} | others)
+    if len(shape := getattr(X, "shape", ())) == 2:
+        require_small(*shape)

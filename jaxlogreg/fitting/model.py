@@ -5,14 +5,17 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from jaxlogreg.fitting import saved
 from jaxlogreg.fitting.logits import decisions, log_probabilities, probabilities
 from jaxlogreg.fitting.metrics import Metrics, metrics_of
+from jaxlogreg.fitting.penalties import per_column
 from jaxlogreg.fitting.prediction import logits_for
 from jaxlogreg.inference.summary import Summary
 from jaxlogreg.inference.weights import WeightKind
 from jaxlogreg.inputs.checks import require_same_index
-from jaxlogreg.inputs.encoder import Encoder
+from jaxlogreg.inputs.encoder import Encoder, of_kept
 from jaxlogreg.inputs.frames import Names, as_frame
 from jaxlogreg.maths.arrays import Array
 from jaxlogreg.maths.sums import Params
@@ -43,6 +46,9 @@ class Model:
     fit_intercept: bool = field(repr=False)
     has_offset: bool = field(repr=False)
     has_weights: bool = field(repr=False)
+    has_probabilities: bool = field(default=False, repr=False)  # as its labels
+    has_trials: bool = field(default=False, repr=False)
+    firth: bool = field(default=False, repr=False)
     class_totals: Array = field(repr=False)  # each class's summed weight, times its class weight
     class_weights: Array = field(default=None, repr=False)
     used_kernel: bool = field(default=False, repr=False)  # whether the fused GPU kernel made passes
@@ -52,6 +58,13 @@ class Model:
     def params(self) -> Params:
         """The coefficients and the intercept, for the pure functions."""
         return Params(self.coef, self.intercept)
+
+    @property
+    def penalty(self) -> float:
+        """What `l2`, `l1` and `ridge` add to the mean loss at these coefficients."""
+        given = self.l2, self.l1, self.penalty_factor, self.column_scales
+        l2, l1 = per_column(*given, self.coef.shape[-1])
+        return float(((l2 + self.ridge) * self.coef**2 + l1 * np.abs(self.coef)).sum())
 
     def design_matrix(self, X: Any) -> Any:
         """A frame as the matrix of the model's terms, dense or sparse; anything else as it is."""
@@ -107,8 +120,10 @@ class Model:
         *,
         sample_weight: Any = None,
         offset: Any = None,
+        trials: Any = None,
         weights: WeightKind | None = None,
         robust: bool = False,
+        cluster: Any = None,
         level: float = 0.95,
     ) -> Summary:
         """Standard errors, p-values and intervals, given the data or the batches of the fit.
@@ -118,17 +133,26 @@ class Model:
                 With "sampling", as in a survey, each row is one observation, and the errors are
                 always robust. By default only whole numbers are taken for frequencies.
             robust: True gives the sandwich (HC0) errors, which hold even if the model is wrong.
+            cluster: a label for each row; for batches, one array in the order of their rows. The
+                errors then allow for any correlation among rows with the same label.
             level: that of the confidence intervals.
         """
         from jaxlogreg.inference.summarise import summarise  # it calls `fit`, which needs `Model`
 
+        kept = None
         if callable(batches := X):
-            X = lambda: map(self._as_fitted, batches())  # noqa: E731
+            X = lambda: (self._as_fitted(chunk)[0] for chunk in batches())  # noqa: E731
+            if cluster is not None and self._encoder:
+                kept = np.concatenate([*map(self._kept, batches())])
         else:
-            X, y, sample_weight, offset = self._as_fitted((X, y, sample_weight, offset))
-        return summarise(
-            self, X, y, sample_weight, offset, weights=weights, robust=robust, level=level
+            require_same_index(X=X, y=y, trials=trials, cluster=cluster)
+            (X, y, sample_weight, offset), kept = self._as_fitted((X, y, sample_weight, offset))
+        trials, cluster = (
+            of_kept(name, values, kept) if np.ndim(values) else values
+            for name, values in (("trials", trials), ("cluster", cluster))
         )
+        data = X, y, sample_weight, offset, trials
+        return summarise(self, *data, weights=weights, robust=robust, cluster=cluster, level=level)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one file of plain arrays and JSON, which `load` opens in any later release."""
@@ -146,13 +170,18 @@ class Model:
         encoding = Encoding.from_json(self.encoding, self.coef.shape[-1], len(self.classes))
         return Encoder(encoding) if encoding.indices is None else None
 
-    def _as_fitted(self, chunk: Any) -> Any:
-        """(X, y, ...) as the fit saw it: encoded, and without the rows that it could not use."""
+    def _as_fitted(self, chunk: Any) -> tuple[Any, Array]:
+        """(X, y, ...) as the fit saw it, encoded; and the rows that it could use, or None for all."""
         is_chunk = isinstance(chunk, tuple | list) and 2 <= len(chunk) <= 4
         if not (is_chunk and (encoder := self._encoder_for(chunk[0]))):
-            return chunk
-        (X, y, *others), _ = encoder.rows(*chunk, drop=True)
-        return X, encoder.labels(y, self.classes), *others
+            return chunk, None
+        (X, y, *others), kept = encoder.rows(*chunk, drop=True)
+        are_numbers = self.has_probabilities or self.has_trials
+        return (X, y if are_numbers else encoder.labels(y, self.classes), *others), kept
+
+    def _kept(self, chunk: Any) -> Array:
+        kept = self._as_fitted(chunk)[1]
+        return np.ones(len(chunk[1]), bool) if kept is None else kept
 
 
 def load(path: str | os.PathLike[str]) -> Model:

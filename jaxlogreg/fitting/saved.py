@@ -34,8 +34,12 @@ _SCALARS = {
     "has_weights": bool,
     "used_kernel": bool,
     "gap_is_proved": bool,
+    "firth": bool,
+    "has_probabilities": bool,
+    "has_trials": bool,
 }
-_DEFAULTS = {"used_kernel": False, "gap_is_proved": False, "ridge": 0.0}  # a file may lack these
+_LATER_FLAGS = ("used_kernel", "gap_is_proved", "firth", "has_probabilities", "has_trials")
+_DEFAULTS = dict.fromkeys(_LATER_FLAGS, False) | {"ridge": 0.0}  # a file may lack these
 # Each is a number in the header. One that differs by column is an array too, which outranks that.
 _PENALTIES = ("l2", "l1", "ridge")
 _OPTIONAL_ARRAYS = ("class_weights", "penalty_factor", "column_scales")

@@ -11,6 +11,8 @@ from jaxlogreg.solvers.driver import Outcome
 from jaxlogreg.solvers.method import Settings
 from jaxlogreg.warnings import ConvergenceWarning, FitWarning, SeparationWarning
 
+COMPLETE = "The classes are completely separated"
+
 
 def warning_for(
     model: Model, outcome: Outcome, settings: Settings, dependent: Any, *, first_order: bool
@@ -42,11 +44,13 @@ def warning_for(
 def _separated(model: Model, complete: bool, tol: float) -> str:
     columns = _columns(model.separating_columns)
     cause = (
-        f"The classes are completely separated (by {columns})"
+        f"{COMPLETE} (by {columns})"
         if complete
         else f"Some rows are separated from another class perfectly (by {columns})"
     )
     remedy = "Add a penalty, such as l2=1e-4" + ", or drop or merge those columns" * (not complete)
+    if len(model.classes) == 2 and not (np.any(model.l2) or np.any(model.l1)):
+        remedy = f"Use firth=True, which also gives intervals and p-values; or a{remedy[1:]}"
     if not np.any(model.ridge):
         effect = "the size of these coefficients means nothing"
     else:

@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxlogreg.fitting.model import Model
 from jaxlogreg.inference import information
+from jaxlogreg.inference.clusters import Clusters
 from jaxlogreg.inference.information import as_terms
 from jaxlogreg.maths.arrays import Array
 from jaxlogreg.objective import separation
@@ -33,6 +34,7 @@ class Estimate(NamedTuple):
     collinear: Array
     separating: Array
     rank: int
+    clusters: int | None = None  # how many have weight
 
 
 class _Newton(NamedTuple):
@@ -43,12 +45,18 @@ class _Newton(NamedTuple):
 
 
 def estimate(
-    model: Model, objective: Objective, point: Point, *, robust: bool, sampling: bool
+    model: Model,
+    objective: Objective,
+    point: Point,
+    *,
+    robust: bool,
+    sampling: bool,
+    clusters: Clusters | None,
 ) -> Estimate:
     """Take the exact Newton step from `point`, the model's; solve further first if that is long.
 
     Aliased columns are left out, as in R. With `sampling`, each row is one observation whatever
-    its weight, and `robust` must be True.
+    its weight, and `robust` must be True, as with `clusters`.
     """
     newton, kept, separated = None, np.ones(objective.width + 1, bool), False
     if model.status != "separated" and model.gap <= _WORTH_A_TRY:
@@ -60,13 +68,16 @@ def estimate(
         objective, newton = _solved_further(objective, point, warm=warm)
         separated = objective.ruled_out is not None
     point, factor, step, near = newton
-    theta, covariance = point.theta + step, None
+    theta, covariance, count = point.theta + step, None, None
     separating = np.zeros(as_terms(objective, theta).size, bool)
     if separated:
         separating = information.undetermined(objective, information.design(objective))
     if near:
         spread = roots = as_terms(objective, factor.root)
-        if robust and len(roots):
+        if clusters and len(roots):
+            products, count = clusters.score_covariance(objective, theta, factor.root)
+            spread, sampling = products @ roots, True
+        elif robust and len(roots):
             given = objective, theta, factor.root, model.class_weights
             spread = information.score_covariance(*given, sampling=sampling) @ roots
         # Sampling weights have no scale, so they stay in the units in which they were squared.
@@ -85,6 +96,7 @@ def estimate(
         ~kept,
         separating[places] & kept,
         len(factor.root),
+        count,
     )
 
 

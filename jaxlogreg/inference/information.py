@@ -1,6 +1,7 @@
 """What the rows say about the parameters: which they determine, and the spread of their scores."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -74,9 +75,15 @@ def score_covariance(
     row's gradient, so it counts twice: once in the mean, and once in the product.
     """
     stacked, cost = unpack(root.reshape(-1, *theta.shape), float), objective.cost(len(root))
-    by_class = np.ones(objective.classes) if class_weights is None else class_weights
-    by_class = None if sampling else by_class  # the rows' weights include their classes'
-    return objective.mean(_score_products, objective.view(theta), stacked, by_class, cost=cost)[0]
+    function = _squared_weights if sampling else _score_products  # those include the classes'
+    by_class = None if sampling else class_weights
+    return objective.mean(function, objective.view(theta), stacked, by_class, cost=cost)[0]
+
+
+def _squared_weights(block: Block, *args: Any) -> tuple[Array]:
+    return _score_products(
+        block._replace(weight=None if block.weight is None else block.weight**2), *args
+    )
 
 
 def _score_products(block: Block, view: View, directions: Params, by_class: Array) -> tuple[Array]:
@@ -84,8 +91,5 @@ def _score_products(block: Block, view: View, directions: Params, by_class: Arra
     changes = sums.linear(directions, block)
     scores = changes * per_row(sums.residuals(view.params, block), changes)
     scores = scores if scores.ndim == 2 else scores.sum(1)
-    if by_class is None:
-        scaled = sums.weighted(scores, block)
-    else:
-        scaled = scores * by_class[block.y.astype(np.int32)][None]
+    scaled = scores if by_class is None else scores * by_class[block.y.astype(np.int32)][None]
     return (project(scores, sums.weighted(scaled, block)),)

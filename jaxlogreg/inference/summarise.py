@@ -7,13 +7,15 @@ from typing import Any
 import numpy as np
 
 from jaxlogreg.fitting.model import Model
-from jaxlogreg.fitting.penalties import per_column
 from jaxlogreg.fitting.run import solving
+from jaxlogreg.inference.clusters import Clusters, correction
 from jaxlogreg.inference.estimate import Estimate, estimate
+from jaxlogreg.inference.groups import Groups
 from jaxlogreg.inference.information import as_terms
-from jaxlogreg.inference.summary import Summary
+from jaxlogreg.inference.profile import firth_estimate
+from jaxlogreg.inference.summary import Profile, Summary
 from jaxlogreg.inference.weights import Weighting, WeightKind, require_weight_kind
-from jaxlogreg.inputs.checks import read_numbers, require_flag, require_number
+from jaxlogreg.inputs.checks import read_numbers, refuse_with, require_flag, require_number
 from jaxlogreg.inputs.chunks import Batches
 from jaxlogreg.inputs.frames import Names, match_columns
 from jaxlogreg.inputs.problem import Problem
@@ -24,6 +26,7 @@ from jaxlogreg.quoting import listed
 MOST_TERMS = 12_000  # five float64 matrices of this side take 6 GB
 _SAME_LOSS = 1e-4  # relative; the fit's own value may come from float32 arithmetic
 _SAME_TOTAL = 1e-6
+_FEW_CLUSTERS = 30
 
 
 def summarise(
@@ -32,9 +35,11 @@ def summarise(
     y: Any,
     sample_weight: Any,
     offset: Any,
+    trials: Any,
     *,
     weights: WeightKind | None,
     robust: bool,
+    cluster: Any,
     level: float,
 ) -> Summary:
     require_weight_kind(weights)
@@ -47,12 +52,21 @@ def summarise(
             f"Standard errors need the whole Hessian, and that of {terms:,} parameters is too "
             f"large; the limit is {MOST_TERMS:,}."
         )
+    if model.firth:
+        others = {"robust=True": robust, "cluster": cluster is not None}
+        refuse_with("firth=True", others | {'weights="sampling"': weights == "sampling"})
+        weights = "frequency" if model.has_weights else weights
     X = _matched(X, model.feature_names)
-    problem = _read_again(model, X, y, sample_weight, offset)
-    rows, weighting = problem.rows, _weighting(problem, X, sample_weight, weights)
+    problem = _read_again(model, X, y, sample_weight, offset, trials)
+    rows = problem.rows
+    groups = None if trials is None else Groups.of(y, trials, sample_weight, rows.n)
+    weighting = _weighting(problem, X, groups.weight if groups else sample_weight, weights)
     sampling = weighting is not None and weighting.kind == "sampling"
-    has_likelihood = not sampling and model.class_weights is None
-    robust = robust or not has_likelihood
+    has_likelihood = not (sampling or model.has_probabilities) and model.class_weights is None
+    robust = not model.firth and (robust or not has_likelihood or cluster is not None)
+    clusters, profile = None if cluster is None else Clusters.of(cluster, rows.n), None
+    if groups and robust and not (clusters or sampling):
+        clusters = groups.as_clusters()
     with solving(problem):
         objective = Objective.of(rows, fit_intercept=model.fit_intercept).in_float64()
         point = objective.evaluate(objective.from_params(model.params))
@@ -61,8 +75,12 @@ def summarise(
             coef = as_terms(objective, point.theta)[0]
             unmarked = np.zeros(len(coef), bool)
             found = Estimate(coef, point.value, None, unmarked, unmarked, 0)
+        elif model.firth:
+            found, profile = firth_estimate(model, problem, level)
         else:
-            found = estimate(model, objective, point, robust=robust, sampling=sampling)
+            found = estimate(
+                model, objective, point, robust=robust, sampling=sampling, clusters=clusters
+            )
         null_loss = _null_loss(objective, problem)
 
     valid = ~(found.collinear | found.separating)
@@ -71,7 +89,15 @@ def summarise(
     if covariance is not None:
         covariance = np.where(np.outer(valid & fitted, valid & fitted), covariance, nan)
     observations = weighting.observations if weighting else float(rows.n)
-    to_sum = observations if has_likelihood else nan  # from a mean loss
+    to_sum, constant, saturated = observations, 0.0, 0.0  # from a mean loss to a log-likelihood
+    if groups:
+        to_sum, constant, saturated = groups.likelihood_terms()
+        observations = observations if problem.has_weights else float(groups.weight.sum())
+    to_sum = to_sum if has_likelihood else nan
+    if cluster is None:
+        found = found._replace(clusters=None)
+    elif found.clusters:
+        covariance = covariance * correction(found.clusters, observations, found.rank)
     has_aic = has_likelihood and covariance is not None and not found.separating.any()
     return Summary(
         names=model.feature_names or tuple(f"x{j}" for j in range(rows.width)),
@@ -84,10 +110,13 @@ def summarise(
         robust=robust,
         level=float(level),
         observations=observations,
-        log_likelihood=-found.loss * to_sum,
-        null_deviance=2 * null_loss * to_sum,
-        parameters=found.rank if has_aic else None,
-        notes=tuple(_notes(model, found, weighting)),
+        log_likelihood=constant - found.loss * to_sum,
+        saturated_log_likelihood=constant + saturated,
+        null_deviance=2 * (null_loss * to_sum + saturated),
+        parameters=found.rank if has_aic and not model.firth else None,
+        notes=tuple(_notes(model, found, weighting, profile)),
+        clusters=found.clusters,
+        profile=profile,
     )
 
 
@@ -107,7 +136,9 @@ def _weighting(
     return Weighting.of([read_numbers("sample_weight", sample_weight, (n,))], kind)
 
 
-def _notes(model: Model, found: Estimate, weighting: Weighting | None) -> Iterator[str]:
+def _notes(
+    model: Model, found: Estimate, weighting: Weighting | None, profile: Profile | None
+) -> Iterator[str]:
     if _is_penalised(model):
         yield (
             "The fit is penalised, which biases the coefficients towards zero, so it has no valid "
@@ -125,6 +156,22 @@ def _notes(model: Model, found: Estimate, weighting: Weighting | None) -> Iterat
         yield (
             "Separating terms predict some rows perfectly, so they have no finite estimate. The "
             "other figures are their limits."
+        ) + " For finite estimates, fit with firth=True." * (len(model.classes) == 2)
+    if model.firth:
+        yield "The fit is by Firth's penalised likelihood. " + (
+            "Intervals and p-values come from its profile."
+            if profile
+            else "It is too large to profile, so intervals and p-values are Wald's, which are poor "
+            "for terms that separate the classes."
+        )
+    if found.clusters:
+        few = " With so few, they may be too small." * (found.clusters < _FEW_CLUSTERS)
+        yield f"The errors allow for correlation within each of {found.clusters:,} clusters.{few}"
+    if model.has_trials:
+        yield "Each observation is a row of trials, and the deviances are those of grouped data."
+    if model.has_probabilities:
+        yield "The labels are probabilities, so there is no likelihood" + (
+            "." if model.firth else ", and only robust errors."
         )
     if weighting:
         yield weighting.note()
@@ -132,14 +179,20 @@ def _notes(model: Model, found: Estimate, weighting: Weighting | None) -> Iterat
         yield "Class weights are not frequencies: there is no likelihood, and only robust errors."
 
 
-def _read_again(model: Model, X: Any, y: Any, sample_weight: Any, offset: Any) -> Problem:
+def _read_again(
+    model: Model, X: Any, y: Any, sample_weight: Any, offset: Any, trials: Any
+) -> Problem:
     """The data as the fit saw it, unless it is plainly other data."""
     weights = model.class_weights
+    if model.has_trials and trials is None:
+        raise ValueError("This model was fitted with trials; give summary the same.")
     problem = read_source(
         X,
         y,
         sample_weight=sample_weight,
         offset=offset,
+        probabilities=model.has_probabilities,
+        trials=trials,
         order=model.classes,
         class_weight=None
         if weights is None
@@ -179,10 +232,7 @@ def _matched(X: Any, names: Names) -> Any:
 
 
 def _require_same_loss(model: Model, point: Point) -> None:
-    coef, then = model.coef, float(model.history.objective[-1])
-    given = model.l2, model.l1, model.penalty_factor, model.column_scales
-    l2, l1 = per_column(*given, coef.shape[-1])
-    now = point.value + float(((l2 + model.ridge) * coef**2 + l1 * np.abs(coef)).sum())
+    now, then = point.value + model.penalty, float(model.history.objective[-1])
     if not abs(now - then) <= _SAME_LOSS * then + 1e-9:
         raise _other_data(f"the objective on it is {now:.6g}, and the fit ended at {then:.6g}")
 

@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import isnan, log, nan
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import ndtr, ndtri
@@ -19,6 +19,14 @@ from jaxlogreg.objective.objective import pack
 _INTERCEPT = "(intercept)"
 _LEAST_P = 1e-300  # a smaller one underflows
 _SHORT_NAME = 15  # columns of figures give way to names up to this long
+
+
+class Profile(NamedTuple):
+    """What the profile likelihood gives, in place of Wald's figures: one for each estimate."""
+
+    lower: Array
+    upper: Array
+    p_value: Array
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
@@ -43,6 +51,9 @@ class Summary:
     null_deviance: float
     parameters: int | None  # those that the data determines; None if AIC would not be valid
     notes: tuple[str, ...]
+    clusters: int | None = None  # their number, if the errors are clustered
+    saturated_log_likelihood: float = 0.0  # of a model that fits every row's share of successes
+    profile: Profile | None = None
 
     @property
     def coef(self) -> Params:
@@ -58,16 +69,18 @@ class Summary:
 
     @property
     def p_value(self) -> Params:
-        """Two-sided, by Wald's test."""
+        """Two-sided, by Wald's test; or by the likelihood ratio, if there is a `profile`."""
+        if self.profile:
+            return self._params(self.profile.p_value)
         return self._params(2 * ndtr(-np.abs(self.estimates / self._errors)))
 
     @property
     def lower(self) -> Params:
-        return self._params(self.estimates - self._margins)
+        return self._params(self.profile.lower if self.profile else self.estimates - self._margins)
 
     @property
     def upper(self) -> Params:
-        return self._params(self.estimates + self._margins)
+        return self._params(self.profile.upper if self.profile else self.estimates + self._margins)
 
     @property
     def odds_ratio(self) -> Params:
@@ -75,17 +88,17 @@ class Summary:
 
     @property
     def deviance(self) -> float:
-        return -2 * self.log_likelihood
+        return 2 * (self.saturated_log_likelihood - self.log_likelihood)
 
     @property
     def aic(self) -> float:
-        return nan if self.parameters is None else self.deviance + 2 * self.parameters
+        return nan if self.parameters is None else 2 * (self.parameters - self.log_likelihood)
 
     @property
     def bic(self) -> float:
         if self.parameters is None:
             return nan
-        return self.deviance + log(self.observations) * self.parameters
+        return log(self.observations) * self.parameters - 2 * self.log_likelihood
 
     def to_dict(self) -> dict[str, list[Any]]:
         """The table's columns, as lists. With K classes the first is "class"."""
@@ -137,7 +150,8 @@ class Summary:
             }
         columns["odds ratio"] = [*map(number, table["odds_ratio"])]
         longest = sum(max(map(len, [name, *names])) + 2 for name, names in keys.items()) - 2
-        if room_beside(_rows(columns)) < longest:  # each of these two follows from the others
+        # Each of these two follows from the others; and a profile's p does not come from z.
+        if self.profile or room_beside(_rows(columns)) < longest:
             columns.pop("z", None)
         if room_beside(_rows(columns)) < min(longest, _SHORT_NAME):
             del columns["odds ratio"]

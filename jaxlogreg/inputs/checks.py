@@ -112,6 +112,12 @@ def require_integer(name: str, value: Any, *, least: int) -> int:
     raise ValueError(f"{name} must be a whole number of {least} or more, not {value!r}.")
 
 
+def refuse_with(name: str, others: dict[str, Any]) -> None:
+    """`others` says of each option that does not go with this one whether it was given."""
+    for other in filter(others.get, others):
+        raise ValueError(f"{name} cannot be used with {other}.")
+
+
 def require_flag(name: str, value: Any) -> bool:
     require_concrete(name, value)
     if np.ndim(value) or value not in (True, False):

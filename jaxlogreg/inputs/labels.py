@@ -46,7 +46,8 @@ def check_classes(classes: Array) -> None:
     if fractions := [label for label in classes.tolist() if _is_fraction(label)]:
         raise ValueError(
             f"y looks continuous: it holds fractions, such as {listed(fractions[:3])}, which are "
-            "not class labels. If they do name classes, turn them into text or whole numbers."
+            "not class labels. If they do name classes, turn them into text or whole numbers. If "
+            "they are probabilities, `fit` takes them with probabilities=True."
         )
     if len(classes) > MAX_CLASSES:
         raise ValueError(

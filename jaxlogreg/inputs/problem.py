@@ -3,6 +3,8 @@
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from jaxlogreg.data.compiled import compute
 from jaxlogreg.data.placement import place
 from jaxlogreg.data.resident import class_totals, of_class
@@ -11,7 +13,9 @@ from jaxlogreg.inputs import labels
 from jaxlogreg.inputs.checks import per_row, read_numbers, read_weights, require_same_index
 from jaxlogreg.inputs.class_order import arranged, declared_orders
 from jaxlogreg.inputs.columns import ColumnScan, needs_encoding
+from jaxlogreg.inputs.encoder import of_kept
 from jaxlogreg.inputs.features import read_features
+from jaxlogreg.inputs.fractions import read_fractions
 from jaxlogreg.inputs.frames import Names, as_frame
 from jaxlogreg.inputs.idle_card import mention_idle_card
 from jaxlogreg.inputs.on_device import read_targets
@@ -52,9 +56,11 @@ def read_problem(
     devices: Any,
     order: Array = None,
     missing_numbers: MissingNumbers = "error",
+    probabilities: bool = False,
+    trials: Any = None,
 ) -> Problem:
     """Check everything but X's entries, which the first pass checks for free."""
-    require_same_index(X=X, y=y, sample_weight=sample_weight, offset=offset)
+    require_same_index(X=X, y=y, sample_weight=sample_weight, offset=offset, trials=trials)
     orders = declared_orders(y) if order is None else [order]
     encoding = kept = None
     X = X if (frame := as_frame(X)) is None else frame
@@ -63,15 +69,20 @@ def read_problem(
     else:
         (scan := ColumnScan(frame, missing_numbers)).add(frame, sample_weight)
         encoder, drop = scan.encoder(), missing_numbers == "drop"
-        encoding, names = _naming_target(encoder.encoding, y), encoder.terms
+        encoding, names = _naming_target(encoder.encoding, y, trials), encoder.terms
         (X, y, sample_weight, offset), kept = encoder.rows(
             frame, y, sample_weight, offset, drop=drop
         )
     if not X.shape[0]:
         raise ValueError("X has no rows.")
-    targets = read_targets(X, y, sample_weight, offset)
-    if targets is None or arranged(targets[1], orders) is not targets[1]:
-        targets = _read_on_host(X, y, sample_weight, offset, orders)
+    targets: tuple[Block, Array, Array] | None
+    if probabilities or trials is not None:
+        trials = of_kept("trials", trials, kept) if np.ndim(trials) else trials
+        targets = read_fractions(X, y, sample_weight, offset, trials)
+    else:
+        targets = read_targets(X, y, sample_weight, offset)
+        if targets is None or arranged(targets[1], orders) is not targets[1]:
+            targets = _read_on_host(X, y, sample_weight, offset, orders)
     block, classes, totals = targets
     by_class, unit = None, 1.0
     if class_weight is not None:
@@ -88,12 +99,13 @@ def read_problem(
     return Problem(rows, classes, names, has_offset, has_weights, unit, by_class, encoding, kept)
 
 
-def _naming_target(encoding: Encoding, y: Any) -> Encoding:
+def _naming_target(encoding: Encoding, y: Any, trials: Any) -> Encoding:
     """So that the command line finds the labels in a file."""
     name = getattr(y, "name", None)
     if not isinstance(name, str) or encoding.width:
         return encoding
-    return replace(encoding, target=Target(Category(name, ()), ()))
+    totals = column if isinstance(column := getattr(trials, "name", None), str) else None
+    return replace(encoding, target=Target(Category(name, ()), ()), trials=totals)
 
 
 def _read_on_host(

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from jaxlogreg.inputs.checks import refuse_with
 from jaxlogreg.inputs.chunks import Batches
 from jaxlogreg.inputs.class_order import mention_order
 from jaxlogreg.inputs.distributed import read_joint
@@ -25,6 +26,8 @@ def read_source(
     distributed: bool = False,
     order: Array = None,
     missing_numbers: MissingNumbers = "error",
+    probabilities: bool = False,
+    trials: Any = None,
 ) -> Problem:
     """X is an array or a frame, a memory map, or a function that returns an iterator of chunks.
 
@@ -35,7 +38,18 @@ def read_source(
         return X
     if distributed and missing_numbers != "error":
         raise ValueError("missing_numbers cannot be used with distributed=True.")
-    batches = _as_stream(X, y, sample_weight, offset, None if distributed else missing_numbers)
+    fractional = probabilities or trials is not None
+    if fractional:
+        others = {
+            "trials": probabilities and trials is not None,
+            "batches": callable(X),
+            "distributed=True": distributed,
+            "class_weight": class_weight is not None,
+        }
+        refuse_with("probabilities=True" if probabilities else "trials", others)
+    batches = _as_stream(
+        X, y, sample_weight, offset, None if distributed else missing_numbers, whole=fractional
+    )
     if distributed:
         data = batches or (X, y, sample_weight, offset)
         problem = read_joint(data, class_weight, compiled=compiled, devices=devices)
@@ -52,6 +66,8 @@ def read_source(
             devices=devices,
             order=order,
             missing_numbers=missing_numbers,
+            probabilities=probabilities,
+            trials=trials,
         )
     if order is None:
         mention_order(problem.classes)
@@ -59,9 +75,15 @@ def read_source(
 
 
 def _as_stream(
-    X: Any, y: Any, sample_weight: Any, offset: Any, missing_numbers: MissingNumbers | None
+    X: Any,
+    y: Any,
+    sample_weight: Any,
+    offset: Any,
+    missing_numbers: MissingNumbers | None,
+    *,
+    whole: bool,
 ) -> Batches | None:
-    """The data as a stream, if it is to be read as one."""
+    """The data as a stream, if it is to be read as one. A memory map is not, if it is wanted `whole`."""
     if isinstance(X, Iterator):
         raise ValueError(
             f"X is a {type(X).__name__}, a one-shot iterator: its chunks can be read only once, "
@@ -80,5 +102,5 @@ def _as_stream(
             "y is missing. Give X and y, or a function that returns a fresh iterator of chunks, "
             "such as lambda: iter(chunks)."
         )
-    as_slices = is_large_map(X) and missing_numbers in (None, "error")
+    as_slices = not whole and is_large_map(X) and missing_numbers in (None, "error")
     return Slices(X, y, sample_weight, offset) if as_slices else None

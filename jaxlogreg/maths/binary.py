@@ -75,8 +75,12 @@ def hessian(curvature: Array, weight: Array, X: Array, rough: bool = False) -> A
 
 
 def margins(logits: Array, y: Array) -> Array:
-    """How far each row's own class leads the other: shape (..., 1, n)."""
-    return (logits * per_row(2 * y - 1, logits))[..., None, :]
+    """How far each row's own class leads the other: shape (..., 1, n).
+
+    A row with a fractional label is of both classes, so any move is against one of them.
+    """
+    leads, shared = logits * per_row(2 * y - 1, logits), per_row((y > 0) & (y < 1), logits)
+    return namespace(logits).where(shared, -abs(logits), leads)[..., None, :]
 
 
 def rule_out(rivals: Array, y: Array) -> Array:

@@ -91,7 +91,13 @@ def hessian(p: Array, weight: Array, X: Array, rough: bool = False) -> Array:
 
 
 def margins(logits: Array, y: Array) -> Array:
-    """How far each row's own class leads every class: shape (..., K, n), 0 against itself."""
+    """How far each row's own class leads every class: shape (..., K, n), 0 against itself.
+
+    Of several classes that have probability, the one that is furthest behind counts as its own.
+    """
+    if y.ndim == 2:
+        xp = namespace(logits)
+        return xp.where(per_row(y.T > 0, logits), logits, xp.inf).min(-2, keepdims=True) - logits
     return own_class(logits, y)[..., None, :] - logits
 
 

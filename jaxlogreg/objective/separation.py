@@ -1,5 +1,6 @@
 """Separation: a direction that lowers no row's margin and raises some, so that F has no minimum.
 
+A row with fractional labels must keep its logits level among the classes that have probability.
 These are the tests that one pass over all rows settles. `solvers/separation.py` searches.
 """
 
@@ -105,11 +106,22 @@ def weak_ridge(objective: Objective) -> Array:
 
 
 def rivals(block: Block, params: Params) -> Array:
-    """In the shape of `margins`: whether the row counts, and the class is not its own."""
+    """In the shape of `margins`: whether the row counts, and the class is not its only one."""
     xp = namespace(params.coef)
     classes = xp.arange(params.intercept.shape[-1] if params.coef.ndim == 2 else 1)[:, None]
-    other = classes != block.y[None] if len(classes) > 1 else xp.ones((1, len(block.y)), bool)
+    other = (
+        ~_members(block.y, classes[:, 0]) if len(classes) > 1 else xp.ones((1, len(block.y)), bool)
+    )
+    if block.y.ndim == 2:
+        other |= (~other).sum(0, keepdims=True) > 1
     return other if block.weight is None else other & (block.weight > 0)[None]
+
+
+def _members(y: Array, classes: Array) -> Array:
+    """Whether each class has any of each row's probability: shape (K, n)."""
+    if len(classes) == 2:
+        return namespace(y).stack([y < 1, y > 0])
+    return y.T > 0 if y.ndim == 2 else classes[:, None] == y[None]
 
 
 def _usual(objective: Objective) -> Array:
@@ -154,7 +166,7 @@ def _counted(block: Block) -> Array:
 def _sides(block: Block, view: View, usual: Array, classes: Array) -> tuple[Array, Array]:
     """Each class's entries above the usual value, and below it."""
     block = view.read(block)
-    members = (classes[:, None] == block.y[None]) * _counted(block)[None]
+    members = _members(block.y, classes) * _counted(block)[None]
     return (
         _column_sums(block, usual, members, lambda x: 1.0 * (x > 0)),
         _column_sums(block, usual, members, lambda x: 1.0 * (x < 0)),

@@ -73,6 +73,9 @@ def bind(table: Table, encoding: Encoding, choices: Choices) -> Binding:
         if choices.guessed and len(spare) != 1:
             raise ValueError("The model does not name its target: give the column with --target.")
         target = spare.pop() if choices.guessed else names.require([encoding.target.labels.name])[0]
+    if choices.labelled and encoding.trials and target is not None:
+        roles |= {"successes": target, "trials": names.require([encoding.trials])[0]}
+        target = None
     pairs = list(zip(columns, encoding.columns, strict=True))
     numbers = [j for j, column in pairs if isinstance(column, str)]
     categories = [j for j, column in pairs if not isinstance(column, str)]

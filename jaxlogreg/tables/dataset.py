@@ -30,6 +30,8 @@ class Request:
     base: Sequence[str] = ()  # each "column=level"
     weight: str | None = None
     offset: str | None = None
+    trials: str | None = None
+    cluster: str | None = None
     positive: str | None = None
     any_label: bool = False
     missing_numbers: MissingNumbers = "drop"
@@ -117,6 +119,8 @@ class Dataset:
     size: int  # of X, in bytes
     spool: Spool
     encode: Callable[[Piece], Batch]
+    trials: np.ndarray | None = None  # of each row; y then holds the successes
+    cluster: np.ndarray | None = None
 
     def __post_init__(self) -> None:
         logits = len(self.classes) if len(self.classes) > 2 else 1

@@ -28,6 +28,7 @@ class Encoding:
     target: Target = field(default=Target(Category("", ()), ()))
     weight: str | None = None
     offset: str | None = None
+    trials: str | None = None  # if the target counts successes
     width: int | None = None  # of the file, if its columns went by position
     spelling: Spelling = field(default_factory=Spelling)
     units: Mapping[str, str] = field(default_factory=dict)  # of money and percentages, by column
@@ -93,6 +94,7 @@ class Encoding:
             "target": _column_to_json(self.target.labels) | {"classes": [*self.target.class_of]},
             "weight": self.weight,
             "offset": self.offset,
+            "trials": self.trials,
             "width": self.width,
             "missing": list(self.spelling.missing),
             "keep_case": self.spelling.keep_case,
@@ -121,6 +123,7 @@ class Encoding:
                 target=Target(replace(labels, is_target=True), tuple(saved["target"]["classes"])),
                 weight=saved["weight"],
                 offset=saved["offset"],
+                trials=saved.get("trials"),
                 width=saved["width"],
                 spelling=Spelling(tuple(saved["missing"]), saved["keep_case"]),
                 units=dict(saved.get("units", {})),

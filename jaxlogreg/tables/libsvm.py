@@ -123,7 +123,8 @@ def read_dataset(
     spool: Spool,
     progress: Callable[[int], object],
 ) -> Dataset:
-    for option in ("features", "ignore", "categorical", "base", "weight", "offset"):
+    roles = ("weight", "offset", "trials", "cluster")
+    for option in ("features", "ignore", "categorical", "base", *roles):
         if getattr(request, option):
             raise ValueError(f"--{option} is for tables; a LIBSVM file has no such columns.")
     if request.missing_numbers != "drop":

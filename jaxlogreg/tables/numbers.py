@@ -63,7 +63,7 @@ class NumberReader:
         return numbers
 
     def read_extras(self, chunk: Chunk, columns: Mapping[str, int]) -> dict[str, np.ndarray]:
-        """The columns of the "weight" and the "offset", where there are such."""
+        """The columns of the "weight", "offset", "successes" and "trials", where there are such."""
         extras = {
             role: self.read(chunk, [j], [chunk.table.names[j]])[:, 0] for role, j in columns.items()
         }
@@ -73,6 +73,8 @@ class NumberReader:
                 f"{chunk.cell(row, columns['weight'])}: the weight {extras['weight'][row]:g} is "
                 "negative."
             )
+        if "trials" in extras:
+            _require_counts(chunk, columns, extras)
         return extras
 
     def _plain(
@@ -109,6 +111,19 @@ class NumberReader:
                 )
             self.units[name] = known or unit
         return numbers[texts.of_row]
+
+
+def _require_counts(
+    chunk: Chunk, columns: Mapping[str, int], extras: Mapping[str, np.ndarray]
+) -> None:
+    for role in ("trials", "successes"):
+        counts = extras[role]
+        for wrong, cause in (
+            ((counts < 0) | (counts % 1 > 0), f"is not a count of {role}"),
+            (counts > extras["trials"], "is more successes than the row has trials"),
+        ):
+            for row in np.flatnonzero(wrong)[:1].tolist():
+                raise ValueError(f"{chunk.cell(row, columns[role])}: {counts[row]:.12g} {cause}.")
 
 
 def not_a_number(cell: str, text: str, mark: str) -> ValueError:

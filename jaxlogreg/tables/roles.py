@@ -15,7 +15,7 @@ class Roles(NamedTuple):
     features: list[int]
     categorical: set[int]
     base: dict[int, str]
-    extras: dict[str, int]  # "weight" and "offset", where they are given
+    extras: dict[str, int]  # "weight", "offset", "trials" and "cluster", where they are given
     left_out: dict[int, str]
 
 
@@ -25,7 +25,7 @@ def roles_in(table: Table, request: Request) -> Roles:
         have = f"The columns are {listed(table.names)}" if table.has_header else "Give its position"
         raise ValueError(f"Which column holds the labels? Name it with --target. {have}.")
     target = names.choose_one(request.target, "--target")
-    given = {"weight": request.weight, "offset": request.offset}
+    given = {role: getattr(request, role) for role in ("weight", "offset", "trials", "cluster")}
     extras = {role: names.choose_one(name, f"--{role}") for role, name in given.items() if name}
     chosen, categorical = names.choose(request.features), names.choose(request.categorical)
     if target in (*chosen, *extras.values()):

@@ -16,12 +16,12 @@ from jaxlogreg.tables.encoding import Encoding
 from jaxlogreg.tables.features import Features
 from jaxlogreg.tables.files import labels_file, open_tables
 from jaxlogreg.tables.formats import format_of
-from jaxlogreg.tables.levels import Vocabulary
+from jaxlogreg.tables.levels import Category, Vocabulary
 from jaxlogreg.tables.numbers import Means, NumberReader
 from jaxlogreg.tables.roles import positions_in, roles_in
 from jaxlogreg.tables.source import Chunk, Dialect, Table
 from jaxlogreg.tables.spool import Piece, Spool
-from jaxlogreg.tables.target import Counts, check_so_far, find_target
+from jaxlogreg.tables.target import Counts, Target, check_so_far, find_target
 
 
 def read_dataset(
@@ -70,6 +70,11 @@ class _Scan:
         self.roles, self.account = roles_in(first, request), account
         self._features = Features(first, self.roles, self.account)
         self._labels = Vocabulary(first.names[self.roles.target], first.spelling, is_target=True)
+        self._extras = dict(self.roles.extras)  # those that hold numbers
+        self._cluster = self._extras.pop("cluster", None)
+        self._clusters = Vocabulary(first.names[self._cluster or 0], first.spelling)
+        if "trials" in self._extras:
+            self._extras["successes"] = self.roles.target
         self._reader, self._means, self._counts = NumberReader({}), Means(), Counts()
         self._dtype = np.dtype(np.float32)  # until a file has wider numbers
 
@@ -78,11 +83,13 @@ class _Scan:
         fills = self._request.missing_numbers == "indicator"
         if (new := features.decide(chunk, at)) and self.account.rows_read and not fills:
             self._start_again(new)
-        labels = self._labels.add(chunk, at[roles.target])
+        codes = {} if "trials" in self._extras else {"labels": (self._labels, roles.target)}
+        codes |= {} if self._cluster is None else {"cluster": (self._clusters, self._cluster)}
+        piece: Piece = {key: words.add(chunk, at[j]) for key, (words, j) in codes.items()}
         numbers = self._reader.read(
             chunk, [at[j] for j in features.numbers], [names[j] for j in features.numbers]
         )
-        extras = self._reader.read_extras(chunk, {role: at[j] for role, j in roles.extras.items()})
+        extras = self._reader.read_extras(chunk, {role: at[j] for role, j in self._extras.items()})
         spellings = {j: words.add(chunk, at[j]) for j, words in features.categories.items()}
 
         keep = filled = ~chunk.blank()
@@ -90,14 +97,14 @@ class _Scan:
             for row, k in np.argwhere(np.isnan(numbers) & filled[:, None])[:1].tolist():
                 raise _missing_number(chunk.cell(row, at[features.numbers[k]]))
         for absent, columns in (
-            (self._labels.is_missing(labels)[:, None], [roles.target]),
+            *((words.is_missing(piece[key])[:, None], [j]) for key, (words, j) in codes.items()),
             *([] if fills else [(np.isnan(numbers), features.numbers)]),
-            *((np.isnan(extras[role])[:, None], [j]) for role, j in roles.extras.items()),
+            *((np.isnan(extras[role])[:, None], [j]) for role, j in self._extras.items()),
         ):
             keep = keep & self.account.usable(absent & filled[:, None], [names[j] for j in columns])
-        if "weight" in extras:
-            keep &= extras["weight"] > 0
-        piece: Piece = {"labels": labels, "numbers": numbers}
+        for role in extras.keys() & {"weight", "trials"}:
+            keep &= extras[role] > 0
+        piece["numbers"] = numbers
         for part in (extras, spellings):
             piece.update(part.items())
         if not keep.all():
@@ -106,9 +113,10 @@ class _Scan:
         if fills:  # later pieces may have more columns of numbers
             self._means.add([names[j] for j in features.numbers], piece["numbers"])
             piece["columns"] = np.array(features.numbers, int)
-        if "weight" in piece:
+        if "weight" in piece and "labels" in piece:
             self._counts.add(self._labels.values()[piece["labels"]], piece["weight"])
-        self._labels.count(piece["labels"])
+        for key, (words, _) in codes.items():
+            words.count(piece[key])
         for j, vocabulary in features.categories.items():
             vocabulary.count(piece[j])
         self.account.rows_read += int(filled.sum())
@@ -121,9 +129,13 @@ class _Scan:
 
     def finish(self) -> Dataset:
         first, request, account = self._first, self._request, self.account
-        target, classes, class_of = find_target(
-            self._labels, first.spelling, request.positive, request.any_label
-        )
+        if counted := "trials" in self._extras:
+            classes = class_of = np.arange(2)
+            target = Target(Category(self._labels.name, ("0", "1"), True, is_target=True), (0, 1))
+        else:
+            target, classes, class_of = find_target(
+                self._labels, first.spelling, request.positive, request.any_label
+            )
         if not request.any_label and request.positive is None and self._counts.fit(classes):
             weight = quoted(first.names[self.roles.extras["weight"]])
             raise ValueError(
@@ -145,6 +157,7 @@ class _Scan:
             target=target,
             weight=extras.get("weight"),
             offset=extras.get("offset"),
+            trials=extras.get("trials"),
             width=None if first.has_header else len(first.names),
             spelling=first.spelling,
             units={name: unit for name, unit in self._reader.units.items() if unit},
@@ -153,18 +166,24 @@ class _Scan:
         design, dtype, numeric = Design(encoding), self._dtype, self._features.numbers
 
         def encode(piece: Piece) -> Batch:
-            empty = np.zeros(len(piece["labels"]), np.int32)  # before a column's first value
+            empty = np.zeros(len(piece["numbers"]), np.int32)  # before a column's first value
             levels = [level[piece.get(j, empty)] for j, level in level_of.items()]
             numbers = np.asarray(piece["numbers"], dtype)
             if numbers.shape[1] < len(numeric):
                 numbers = np.full((len(empty), len(numeric)), np.nan, dtype)
                 numbers[:, np.isin(numeric, piece["columns"])] = piece["numbers"]
             X = design.matrix(numbers, levels)
-            return Batch(X, class_of[piece["labels"]], piece.get("weight"), piece.get("offset"))
+            y = piece["successes"] if counted else class_of[piece["labels"]]
+            return Batch(X, y, piece.get("weight"), piece.get("offset"))
 
         is_plain = design.terms == len(numeric)
         size = account.rows * (design.terms * dtype.itemsize if is_plain else design.row_bytes)
-        return Dataset(encoding, classes, account, design.terms, size, self._spool, encode)
+        dataset = Dataset(encoding, classes, account, design.terms, size, self._spool, encode)
+        if counted:
+            dataset.trials = self._spool.column("trials")
+        if self._cluster is not None:
+            dataset.cluster = self._clusters.levels().of_spelling[self._spool.column("cluster")]
+        return dataset
 
     def _start_again(self, columns: list[int]) -> None:
         """Columns have shown their first numbers, so every row until now lacked them."""
@@ -173,7 +192,7 @@ class _Scan:
         self.account.missing.update({self._first.names[j]: self.account.rows_read for j in columns})
         self.account.rows = 0
         self._spool.clear()
-        for vocabulary in (self._labels, *self._features.categories.values()):
+        for vocabulary in (self._labels, self._clusters, *self._features.categories.values()):
             vocabulary.forget_counts()
 
 

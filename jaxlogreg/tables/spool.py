@@ -46,6 +46,10 @@ class Spool:
     def __iter__(self) -> Iterator[Piece]:
         return map(self._loaded, self._pieces)
 
+    def column(self, key: Any) -> np.ndarray:
+        """One array of every piece, joined."""
+        return np.concatenate([self._loaded({key: parts[key]})[key] for parts in self._pieces])
+
     def drain(self) -> Iterator[Piece]:
         """Each piece for the last time, so that its memory is free for what is made of it."""
         while self._pieces:

@@ -19,7 +19,8 @@ def test_a_quiet_fit_returns_its_warning():
     model, warning = fit_quietly(X, X[:, 0] > 0)
     assert (model.status, type(warning)) == ("separated", jl.SeparationWarning)
     assert fit_quietly(X, Y)[1] is None
-    assert vars(Options()).items() <= jl.fit.__kwdefaults__.items()
+    of_a_path = {"penalty_factor": None, "column_scales": None}
+    assert vars(Options()).items() <= (jl.fit.__kwdefaults__ | of_a_path).items()
 
 
 @pytest.mark.parametrize("function", [jl.fit, jl.fit_path, jl.cross_validate])

@@ -158,14 +158,15 @@ def test_scales_and_large_means_change_only_the_units():
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("classes", [2, 3])
-def test_collinear_terms_are_marked_and_the_others_are_right(classes, dtype):
+def test_only_the_later_of_collinear_terms_lose_their_figures(classes, dtype):
     X, y = oracle.make(400, 3, classes=classes)
     levels = np.eye(3)[np.arange(400) % 3]
     ours = summary(np.c_[X, X[:, 1] / 3 + 1e-3 * X[:, 2], levels, 0 * y].astype(dtype), y)
-    reference = theirs(np.c_[X, levels[:, 1:]], y)
-    assert ours.marks.tolist() == (["", *["collinear"] * 8]) * (classes - 1)
-    assert np.isnan(pack(ours.std_err)[..., 1:]).all()
-    assert_allclose(ours.std_err.coef[..., 0], reference.bse[0], rtol=1e-5)
+    reference = theirs(np.c_[X, levels[:, :2]], y)
+    aliased = np.isin(np.arange(9), [3, 6, 7])
+    assert ours.marks.tolist() == np.where(aliased, "collinear", "").tolist() * (classes - 1)
+    assert np.isnan(pack(ours.std_err)[..., aliased]).all()
+    assert_matches(ours, reference, rtol=1e-5, terms=~aliased)
     assert_allclose(ours.aic, reference.aic)
 
 
