@@ -93,7 +93,7 @@ def _sums(block: Block, view: View, columns: Array) -> tuple[Array, ...]:
         losses, residuals = softmax.loss_and_residual(logits.reshape(len(logits), -1), labels)
         losses, residuals = losses.reshape(logits.shape[1:]), residuals.reshape(logits.shape)
     else:
-        losses, residuals = binary.loss_and_residual(logits, y, _log1p if xp is np else None)
+        losses, residuals = binary.loss_and_residual(logits, y)
     if weight is not None:
         losses *= weight
         residuals *= weight
