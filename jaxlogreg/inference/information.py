@@ -56,10 +56,14 @@ def aliased_columns(objective: Objective) -> Array:
     """Which columns are combinations of the intercept and of earlier columns, as R finds them."""
     factor, side = design(objective), objective.width + 1
     flat = as_terms(objective, factor.flat) * undetermined(objective, factor)
-    flat = flat.reshape(-1, side)[:, :-1] * objective.columns.typical()
+    flat = (
+        flat.reshape(len(flat), objective.classes - 1, side)[..., :-1] * objective.columns.typical()
+    )
     aliased = np.zeros(objective.width, bool)
-    flat = flat[flat.any(1)]
-    flat /= np.abs(flat).max(1, keepdims=True, initial=0)
+    flat = flat[flat.any((1, 2))]
+    # A direction is scaled whole: one class's part of it may be nothing but rounding error.
+    flat /= np.abs(flat).max((1, 2), keepdims=True, initial=0)
+    flat = flat.reshape(len(flat) * (objective.classes - 1), objective.width)
     for j in reversed(np.flatnonzero(flat.any(0))):
         if abs(pivot := flat[np.abs(flat[:, j]).argmax()])[j] > _ELIMINATED:
             aliased[j], flat = True, flat - np.outer(flat[:, j], pivot / pivot[j])

@@ -30,12 +30,20 @@ class _Term(NamedTuple):
     firth: Firth
     best: Point
     row: Array
+    alone: Array  # the direction that changes no other term
 
-    def held_at(self, value: float, start: Point) -> tuple[Point, float, float]:
-        """The profile's point, the root of twice its rise, and F's derivative by the term."""
-        along = start.inverse @ self.row
-        theta = start.theta + along * (value - self.row @ start.theta) / (self.row @ along)
-        point = _minimum(self.firth, self.firth.at(theta), self.row)
+    def held_at(self, value: float, start: Point, *, widely: bool) -> tuple[Point, float, float]:
+        """The profile's point, the root of twice its rise, and F's derivative by the term.
+
+        Near separation F has several minima. `widely` also starts from where only this term has
+        left the estimate, and from the smallest logits that have this value.
+        """
+        starts = [(start.theta, start.inverse @ self.row)]
+        if widely:
+            starts += [(self.best.theta, self.alone), (0 * start.theta, self.row)]
+        thetas = (at + along * (value - self.row @ at) / (self.row @ along) for at, along in starts)
+        points = (_minimum(self.firth, self.firth.at(theta), self.row) for theta in thetas)
+        point = min(points, key=lambda each: each.value)
         if not point.value < inf:
             return start, inf, nan
         root = max(2 * (point.value - self.best.value), 0) ** 0.5
@@ -46,9 +54,12 @@ class _Term(NamedTuple):
         centre, point = self.row @ self.best.theta, self.best
         times, inside, outside = 1.0, 0.0, inf
         for _ in range(_TRIES):
-            point, root, derivative = self.held_at(centre + times * first, point)
+            point, root, derivative = self.held_at(centre + times * first, point, widely=False)
             if abs(root - quantile) <= _ACCURACY:
-                return float(centre + times * first)
+                point, root, derivative = self.held_at(centre + times * first, point, widely=True)
+                if root >= quantile - 2 * _ACCURACY:
+                    return float(centre + times * first)
+                outside = inf
             inside, outside = (times, outside) if root < quantile else (inside, times)
             times += (quantile - root) * root / np.float64(derivative * first)
             if not inside < times < min(outside, 4 * inside or inf):
@@ -59,7 +70,9 @@ class _Term(NamedTuple):
         """By the likelihood ratio. If 0 is too far for one move, it is approached by halves."""
         point, share = self.best, 1.0
         for _ in range(_TRIES):
-            point, root, _ = self.held_at((1 - share) * (self.row @ point.theta), point)
+            point, root, _ = self.held_at(
+                (1 - share) * (self.row @ point.theta), point, widely=True
+            )
             if root < inf and share == 1:
                 return float(2 * ndtr(-root))
             share = 1.0 if root < inf else share / 2
@@ -77,8 +90,8 @@ def firth_estimate(model: Model, problem: Problem, level: float) -> tuple[Estima
     if rank > MOST_TERMS or problem.rows.n * rank**3 > MOST_WORK:
         return found, None
     figures, quantile = np.full((3, len(free)), nan), -ndtri((1 - level) / 2)
-    for j in np.flatnonzero(free):
-        term, margin = _Term(firth, best, firth.terms[j]), quantile * covariance[j, j] ** 0.5
+    for j, alone in zip(np.flatnonzero(free), np.linalg.inv(firth.terms[free]).T, strict=True):
+        term, margin = _Term(firth, best, firth.terms[j], alone), quantile * covariance[j, j] ** 0.5
         figures[:, j] = term.end(-margin, quantile), term.end(margin, quantile), term.p_value()
     return found, Profile(*figures)
 
