@@ -171,7 +171,7 @@ class Model:
         return Encoder(encoding) if encoding.indices is None else None
 
     def _as_fitted(self, chunk: Any) -> tuple[Any, Array]:
-        """(X, y, ...) as the fit saw it, encoded; and the rows that it could use, or None for all."""
+        """(X, y, ...) as the fit saw it; and the rows that it could use, or None for all."""
         is_chunk = isinstance(chunk, tuple | list) and 2 <= len(chunk) <= 4
         if not (is_chunk and (encoder := self._encoder_for(chunk[0]))):
             return chunk, None

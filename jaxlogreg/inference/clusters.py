@@ -33,7 +33,7 @@ class Clusters(NamedTuple):
     def score_covariance(
         self, objective: Objective, theta: Array, root: Array
     ) -> tuple[Array, int]:
-        """As `information.score_covariance`, of each cluster's summed gradients; and their number."""
+        """As `information.score_covariance`, of the clusters' gradients; and their number."""
         size, view = int(self.codes.max()) + 1, objective.view(theta)
         counts, sparse = np.zeros(size, bool), objective.rows.sparse
         totals: Any = (csr_array if sparse else np.zeros)((size, theta.size))

@@ -83,7 +83,7 @@ def _as_stream(
     *,
     whole: bool,
 ) -> Batches | None:
-    """The data as a stream, if it is to be read as one. A memory map is not, if it is wanted `whole`."""
+    """The data as a stream, if it is to be read as one. `whole` keeps a memory map an array."""
     if isinstance(X, Iterator):
         raise ValueError(
             f"X is a {type(X).__name__}, a one-shot iterator: its chunks can be read only once, "

@@ -81,7 +81,8 @@ def test_storage_units_and_aliased_columns_change_nothing():
 
 def test_a_saved_model_is_still_firths(tmp_path, monkeypatch):
     jl.fit(X, Y, firth=True).save(tmp_path / "model")
-    assert "profile" in (model := jl.load(tmp_path / "model")).summary(X, Y).notes[0]
+    model = jl.load(tmp_path / "model")
+    assert "profile" in model.summary(X, Y).notes[0]
     with pytest.raises(ValueError, match="cannot be used with robust"):
         model.summary(X, Y, robust=True)
     monkeypatch.setattr(profile, "MOST_WORK", 10)
