@@ -206,7 +206,7 @@ def fit_quietly(
 
 def _require_plain(X: Any, options: Options, others: dict[str, Any]) -> None:
     """Firth's method has its own penalty and its own solver. Too large an X is not even read."""
-    given = {name: np.any(getattr(options, name)) for name in ("l2", "l1")}
+    given = {name: bool(np.any(getattr(options, name))) for name in ("l2", "l1")}
     given |= {
         name: getattr(options, name) is not None for name in ("class_weight", "init", "callback")
     }

@@ -63,7 +63,7 @@ def estimate(
         newton = _newton(objective, point)
     if not (newton and newton.near and not len(newton.factor.flat)):
         kept[:-1] = ~information.aliased_columns(objective)
-        warm = kept.all() and model.status != "separated"
+        warm = bool(kept.all()) and model.status != "separated"
         objective = objective if kept.all() else objective.restricted(np.flatnonzero(kept[:-1]))
         objective, newton = _solved_further(objective, point, warm=warm)
         separated = objective.ruled_out is not None
