@@ -27,7 +27,7 @@ def read_fractions(
     block = Block(X, y, weight, read_numbers("offset", offset, y.shape))
     totals = class_totals(block, count)
     if len(empty := np.flatnonzero(totals == 0)):
-        lack = f"probability for class {listed(empty)}"
+        lack = f"probability for class {listed(empty.tolist())}"
         lack = lack if trials is None else ("failures", "successes")[empty[-1]]
         raise ValueError(f"y has no {lack} in any row with weight; a fit needs every class.")
     return block, np.arange(count), totals

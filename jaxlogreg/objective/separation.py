@@ -75,6 +75,7 @@ def by_single_columns(objective: Objective) -> Separation | None:
     """
     usual, free = _usual(objective), objective.unpenalised[:-1]
     given = objective.view(objective.zeros(), float), usual, np.arange(objective.classes)
+    assert objective.columns.rows is not None
     few = objective.on(Sample(objective.columns.rows, np.float64(1))).rows
     for rows in (few, objective.rows.host_view()):
         view = given[0]._replace(subset=None) if rows is few else given[0]
