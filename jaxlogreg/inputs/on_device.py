@@ -44,9 +44,9 @@ def read_targets(X: Array, y: Any, weight: Any, offset: Any) -> tuple[Block, Arr
         count = int(ends[1]) - int(ends[0]) + 1
         if count > _MOST_CLASSES:
             return None
-        block = block._replace(y=compute(_counted_from, y, classes[0]))
+        index, totals = compute(_counted_from, y, block.weight, classes[0], count=count)
+        block, totals = block._replace(y=index), fetch(totals)
         classes = np.array(range(int(ends[0]), int(ends[1]) + 1), y.dtype)
-        totals = class_totals(block, count)
     if not totals.all() or (
         offset is not None and offset.shape != (n, len(classes))[: 2 - int(two)]
     ):
@@ -70,5 +70,6 @@ def _first_pass(y: Array, weight: Array, offset: Array) -> tuple[Block, Any]:
     return Block(None, (y == high).astype(np.int8), weight, offset), facts
 
 
-def _counted_from(y: Array, low: Array) -> Array:
-    return (y.astype(np.int64) - low.astype(np.int64)).astype(np.int32)
+def _counted_from(y: Array, weight: Array, low: Array, *, count: int) -> tuple[Array, Array]:
+    index = (y.astype(np.int64) - low.astype(np.int64)).astype(np.int32)
+    return index, class_totals(Block(None, index, weight), count)

@@ -69,7 +69,7 @@ def read_problem(
     else:
         (scan := ColumnScan(frame, missing_numbers)).add(frame, sample_weight)
         encoder, drop = scan.encoder(), missing_numbers == "drop"
-        encoding, names = _naming_target(encoder.encoding, y, trials), encoder.terms
+        encoding, names = naming_target(encoder.encoding, y, trials), encoder.terms
         (X, y, sample_weight, offset), kept = encoder.rows(
             frame, y, sample_weight, offset, drop=drop
         )
@@ -99,7 +99,7 @@ def read_problem(
     return Problem(rows, classes, names, has_offset, has_weights, unit, by_class, encoding, kept)
 
 
-def _naming_target(encoding: Encoding, y: Any, trials: Any) -> Encoding:
+def naming_target(encoding: Encoding, y: Any, trials: Any) -> Encoding:
     """So that the command line finds the labels in a file."""
     name = getattr(y, "name", None)
     if not isinstance(name, str) or encoding.width:

@@ -17,8 +17,8 @@ def require_concrete(name: str, value: Any) -> None:
     if any(issubclass(kind, Tracer) for kind in {type(value), *map(type, _items(value))}):
         raise ValueError(
             f"{name} is traced, as under jax.grad, jit or vmap, but fits and models need concrete "
-            "values. Call them outside the transformation; inside it, use the pure functions, such "
-            "as jaxlogreg.loss, gradient, gd_step and predict_proba."
+            "values. Under a transformation, fit with jaxlogreg.solve, and use the pure functions, "
+            "such as jaxlogreg.loss, gradient and predict_proba."
         )
 
 

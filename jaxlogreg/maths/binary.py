@@ -18,6 +18,8 @@ and either branch is the true function, so its derivatives are right at z = 0 to
 
 from typing import Any
 
+import numpy as np
+
 from jaxlogreg.maths.arrays import OUT_OF_REACH, Array, namespace, per_row
 from jaxlogreg.maths.gram import gram
 
@@ -46,11 +48,23 @@ def logit(p: Array) -> Array:
 def loss_and_residual(logits: Array, y: Array, log1p: Any = None) -> tuple[Array, Array]:
     """The negative log-likelihood of each row, and p - y."""
     nearer, odds, residual = _nearer_class(logits)
-    error, loss = nearer - y, (log1p or namespace(logits).log1p)(odds)
+    error, loss = nearer - y, (log1p or _log1p)(odds)
     residual += error
     error *= logits
     loss += error
     return loss, residual
+
+
+def _log1p(x: Array) -> Array:
+    """For x in [0, 1]. NumPy's own is vectorised on few processors, and can be half of a pass."""
+    if not isinstance(x, np.ndarray):
+        return namespace(x).log1p(x)
+    rounded = 1 + x
+    result = np.log(rounded)
+    rounded -= 1
+    rounded -= x  # the error of rounding 1 + x
+    result -= rounded
+    return result
 
 
 def curvature(logits: Array, y: Array = None) -> Array:

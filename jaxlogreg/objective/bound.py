@@ -170,6 +170,8 @@ def _move(block: Block, view: View, at: Params, step: Params) -> tuple[Array, ..
     share = abs(move) / xp.maximum(room, np.finfo(room.dtype).tiny)
     divergences = xp.where(share < 0.51, abs(move) * share * (0.5 + share / 4), 1e30)
     sizes = abs(family.loss_and_residual(logits, block.y)[1])
+    if block.y.ndim == logits.ndim:  # p - y can vanish at a fractional label, but not its rounding
+        sizes += (block.y * (1 - block.y)).T
     return (
         sums.weighted(divergences, block).sum(),
         sums.weighted(cut.astype(room.dtype), block).sum(),

@@ -16,8 +16,8 @@ from jaxlogreg.maths.arrays import Array, back_project, entrywise, namespace, pr
 from jaxlogreg.maths.sums import Block, Params
 from jaxlogreg.objective.objective import Objective, View, pack
 
-TIE = 1e-11  # of the size of a margin's terms; a smaller margin counts as zero
-_CLEAR = 1_000  # ties; a margin must exceed this to count as raised
+TIE = 1e-12  # of the size of a margin's terms; a smaller margin counts as zero
+_CLEAR = 10_000  # ties; a margin must exceed this to count as raised
 _RIDGE_C = 6  # the weak ridge is scikit-learn's at this C, on columns divided by their spread
 _OUTLYING = 10  # times the geometric mean of a column's deviations
 
@@ -37,7 +37,7 @@ class Margins(NamedTuple):
 
 
 def count_margins(objective: Objective, direction: Array) -> Margins:
-    typical = objective.columns.typical()
+    typical = np.maximum(objective.columns.typical(), abs(_usual(objective)))
     tie = TIE * np.abs(direction * np.append(typical, 1)).max()
     given = objective.view(direction, float), tie / typical, np.float64(tie)
     counts = objective.rows.host_view().sum(_count, *given, cost=objective.cost(2))
@@ -76,8 +76,9 @@ def by_single_columns(objective: Objective) -> Separation | None:
     usual, free = _usual(objective), objective.unpenalised[:-1]
     given = objective.view(objective.zeros(), float), usual, np.arange(objective.classes)
     assert objective.columns.rows is not None
+    assert objective.columns.rows is not None
     few = objective.on(Sample(objective.columns.rows, np.float64(1))).rows
-    for rows in (few, objective.rows.host_view()):
+    for rows in (few, objective.rows.host_view())[few.n == objective.rows.n :]:
         view = given[0]._replace(subset=None) if rows is few else given[0]
         above, below = rows.sum(_sides, view, *given[1:], cost=objective.cost(2))
         falls = (above == 0) & (below.sum(0) == below) & free

@@ -18,7 +18,7 @@ from jaxlogreg.inputs.checks import as_array, read_weights, require_same_index
 from jaxlogreg.inputs.class_order import declared_orders, mention_order
 from jaxlogreg.inputs.encoder import of_kept
 from jaxlogreg.inputs.frames import as_frame
-from jaxlogreg.inputs.problem import Problem, _naming_target, read_problem
+from jaxlogreg.inputs.problem import Problem, naming_target, read_problem
 from jaxlogreg.quoting import listed
 from jaxlogreg.selection.folds import resident
 from jaxlogreg.selection.together import Fit, fit_together, in_batches
@@ -168,7 +168,7 @@ def _problems(
         yield own._replace(
             rows=rows.relabelled(block.y, block.weight, len(own.classes)),
             names=whole.names,
-            encoding=whole.encoding and _naming_target(whole.encoding, y),
+            encoding=whole.encoding and naming_target(whole.encoding, y),
         )
 
 

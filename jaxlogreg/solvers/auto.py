@@ -253,7 +253,9 @@ class Auto:
             self._failures += 1
             self._looseness = step.looseness(np, state, found, self._looseness)
             if isinstance(ladder.current, Dense | Lasso):  # a better factor is the likelier cure
-                self._looseness = min(self._looseness, ladder.looseness * 10**self._failures)
+                self._looseness = min(
+                    self._looseness, ladder.looseness * 10.0 ** min(self._failures, 30)
+                )
             remedies = [ladder.enlarge] * (self._failures % 2 == 0) + [ladder.refresh]
             if not (early or found.gap < inf) and any(remedy(state) for remedy in remedies):
                 self._restart()
@@ -289,7 +291,7 @@ class Auto:
         assert self._state is not None
         direction, point = self.separation.direction, self.point
         size = np.abs(direction * np.append(self.objective.columns.typical(), 1)).max()
-        ruled_out = direction * (1e-4 / separation.TIE / size) + 4 * self._state.line.direction
+        ruled_out = direction * (1e-5 / separation.TIE / size) + 4 * self._state.line.direction
         rest = replace(self.objective, ruled_out=ruled_out)
         found = self.ladder.prove_anew(rest, there := rest.evaluate(point.theta), self._goal / 2)
         found = found._replace(gap=found.gap + max(point.value - there.value, 0), allowance=0)

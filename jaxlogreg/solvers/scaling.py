@@ -61,7 +61,7 @@ def standardised(objective: Objective, batch_size: int) -> Scaling:
 
 def _moments(block: Block, view: View, inverse_unit: Array) -> tuple[Array, ...]:
     block = view.read(block)
-    weight = sums.weighted(namespace(block.y).ones_like(block.y), block)
+    weight = sums.weighted(namespace(block.y).ones(len(block.y), block.y.dtype), block)
     # Clipped, so that a row without weight cannot overflow and turn its zero into NaN.
     X = entrywise(lambda x, inverse: (x * inverse).clip(-_LARGEST, _LARGEST), block.X, inverse_unit)
     squares = entrywise(lambda x: x * x, X)

@@ -85,7 +85,7 @@ def _null_part(design: Objective, theta: Array, build: Build) -> Array:
         left = np.abs(direction * typical).max()
         if left < _VANISHED * size:
             return zero
-        if not (product := dot(residual, solved)) > (1e-3 * TIE * left) ** 2 / design.rows.n:
+        if not (product := dot(residual, solved)) > (0.01 * TIE * left) ** 2 / design.rows.n:
             break
         search, last = solved + product / last * search, product
         change = hessian.times(design, zero, search[None])[0] * movable

@@ -184,7 +184,8 @@ def should_rebuild(objective: Objective, state: State, goal: Any, rung: Rung, ea
 def looseness(xp: Any, state: State, found: bound.Bound, before: Any) -> Any:
     """How far below the goal the estimate must be before the bound is tried again."""
     measured = 1.2 * select(found.gap < xp.inf, found.gap, found.least) / state.progress.estimate
-    return select(measured < 100 * before, xp.maximum(measured, 1.5 * before), 100 * before)
+    wanted = select(measured < 100 * before, xp.maximum(measured, 1.5 * before), 100 * before)
+    return xp.minimum(wanted, 1e30)
 
 
 def is_stuck(state: State) -> Any:
