@@ -19,6 +19,11 @@ PAGES = [
 ]
 
 
+def _words(text):
+    """Without figures at the level of rounding, which differ between machines."""
+    return re.sub(r"[\d.]+e-(0[7-9]|1\d)", "tiny", text).split()
+
+
 def test_imports_are_lazy_and_change_no_setting():
     script = """
 import sys, jaxlogreg, jaxlogreg.cli.app
@@ -54,7 +59,7 @@ def test_the_manuals_examples_print_what_it_shows(page, tmp_path, monkeypatch, c
         for example, shown in re.findall(pattern, page.read_text(), re.DOTALL):
             exec(example, namespace)
             printed = capsys.readouterr().out
-            assert not shown or printed.split() == shown.split()
+            assert not shown or _words(printed) == _words(shown)
     if pyplot := sys.modules.get("matplotlib.pyplot"):
         pyplot.close("all")
     assert "jaxlogreg" in str(namespace.values())

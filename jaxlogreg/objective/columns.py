@@ -24,14 +24,14 @@ class Columns(NamedTuple):
     rows: Block | None = None  # those described
 
     def typical(self) -> Array:
-        """The size of an entry that is not zero, or not the first row's; 1 if none was seen.
+        """The size of a non-zero entry, or for dense X of a deviation from the median; else 1.
 
         It is a mean of so low a power that outliers hardly count.
         """
         if self.rows is None:
             return self.size
         X, weight = convert(self.rows.X, np.float64), self.rows.weight
-        X = X if issparse(X) else X - X[0]
+        X = X if issparse(X) else X - np.partition(X, len(X) // 2, axis=0)[len(X) // 2]
         present = weight @ entrywise(lambda x: 1.0 * (x != 0), X)
         roots = weight @ entrywise(lambda x: np.sqrt(np.sqrt(np.abs(x))), X)
         return np.divide(roots, present, out=np.ones_like(roots), where=present > 0) ** 4

@@ -139,8 +139,9 @@ class Auto:
         if self.finished or self._state is None:
             return
         self._may_ridge = False
-        if not self.separation:
-            self._prove(self._goal or self.estimate)
+        if not self.separation or self.ridge is not None:
+            found, factor = self._prove(self._goal or self.estimate)
+            self._undecided &= not (found.gap < inf and self._shows_optimum(found, factor))
         if self._undecided and not self.separation and self._steps >= _FIRST_LOOK - 1:
             self._look(surely=False)
 
@@ -318,7 +319,9 @@ class Auto:
                 build = self.ladder.build_at_zero
                 found = found or search.by_projection(objective, point.theta, least, build)
         if not found and surely and self.ladder.plan.rungs[-1].dense:
-            found = search.by_linear_program(objective, point.theta, margin / 2)
+            found = search.by_linear_program(
+                objective, point.theta, margin / 2, self.ladder.build_at_zero
+            )
         self._note(found)
         if found and self.ridge is not None:
             self.begin(None)

@@ -36,13 +36,12 @@ def by_projection(
     """
     theta = theta * objective.unpenalised
     direction = _null_part(_design(objective, theta / margin), theta, build)
-    if not (direction.any() and (found := separation.verified(objective, direction))):
-        return None
-    collinear = _null_part(_design(objective, None), direction, build)  # which names no column
-    return found._replace(columns=separation.weightiest(objective, direction - collinear))
+    return _verified(objective, direction, build) if direction.any() else None
 
 
-def by_linear_program(objective: Objective, theta: Array, margin: float) -> Separation | None:
+def by_linear_program(
+    objective: Objective, theta: Array, margin: float, build: Build
+) -> Separation | None:
     """Within the same null space, for a direction that the iterate had no reason to take."""
     from scipy.optimize import linprog
 
@@ -64,8 +63,15 @@ def by_linear_program(objective: Objective, theta: Array, margin: float) -> Sepa
     best = linprog(-margins.sum(0), -margins, np.zeros(len(margins)), bounds=(-1, 1))
     if best.status or not best.fun < -1e-6:
         return None
-    mixture = np.linalg.lstsq(margins, margins @ best.x)[0]  # without what moves no row
-    return separation.verified(objective, np.tensordot(mixture, basis, 1))
+    return _verified(objective, np.tensordot(best.x, basis, 1), build)
+
+
+def _verified(objective: Objective, direction: Array, build: Build) -> Separation | None:
+    """Its part that moves no row is taken out, for that would name columns and widen the ties."""
+    if not separation.verified(objective, direction):
+        return None
+    collinear = _null_part(_design(objective, None), direction, build)
+    return separation.verified(objective, direction - collinear)
 
 
 def _design(objective: Objective, ruled_out: Array) -> Objective:

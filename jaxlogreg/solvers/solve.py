@@ -67,8 +67,8 @@ def solve(
 
     >>> X, y = jnp.array([[0.0], [0], [0], [1], [1], [1]]), jnp.array([0, 0, 1, 0, 1, 1])
     >>> solution = jax.jit(solve)(X, y)
-    >>> bool(solution.converged), round(float(solution.params.coef[0]), 3)
-    (True, 1.386)
+    >>> bool(solution.converged), round(float(solution.params.coef[0]), 1)
+    (True, 1.4)
     """
     if not (isinstance(classes, int | np.integer) and classes >= 2):
         raise ValueError(

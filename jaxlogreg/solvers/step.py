@@ -101,13 +101,13 @@ def step(objective: Objective, preconditioner: Preconditioner, state: State, new
     accepted = improves & (sufficient | ~line.first)
     point = select(accepted, new, state.point)
 
-    # On a parabola, the value and gradient at the line's minimum follow from those at its ends.
+    # On a parabola, F and its gradient at the line's minimum follow from those at its ends.
     # The next step starts there, which is an exact line search for nothing.
     parabola = (line.longest == xp.inf) & descends & convex & (-derivative <= 4 * sy)
     parabola &= abs(rise - derivative - sy / 2) <= -_PARABOLA * derivative
     parabola &= (state.progress.ratio > _LINEAR) & (accepted | state.accepted)
     best = -derivative / sy
-    # Otherwise the search goes on along the line, until the derivative has flattened (Wolfe's rule).
+    # Or else the search goes on along the line, until the derivative flattens (Wolfe's rule).
     newton = (
         isinstance(preconditioner, Dense) & (state.memory.count == 0) & (line.longest == xp.inf)
     )
