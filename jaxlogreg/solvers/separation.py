@@ -21,6 +21,7 @@ from jaxlogreg.preconditioners.blocks import Blocks, Diagonal
 
 _DAMPING = 1e-9  # of a column's typical square, so that the preconditioner has no flat direction
 _CG_STEPS = 20, 300  # with a dense preconditioner, and with another
+_BLOWN_UP = 1e3  # times the least residual so far
 _VANISHED = 1e-4  # of the iterate: with less in the null space, nothing is there
 _LP_ROWS, _LP_DIRECTIONS = 5_000, 200
 
@@ -84,14 +85,17 @@ def _null_part(design: Objective, theta: Array, build: Build) -> Array:
     preconditioner = build(design.penalised(_DAMPING * typical[:-1] ** 2))
     size = np.abs(theta * typical).max()
     movable = np.atleast_2d(theta != 0).any(0) | (np.arange(len(typical)) == design.width)
-    direction, search, last = theta, zero, 1.0
+    direction, search, last, best = theta, zero, 1.0, (np.inf, theta)
     residual = hessian.times(design, zero, theta[None])[0] * movable
     for _ in range(_CG_STEPS[not isinstance(preconditioner, dense.Dense)]):
         solved = preconditioner.apply(design, residual) * movable
         left = np.abs(direction * typical).max()
         if left < _VANISHED * size:
             return zero
-        if not (product := dot(residual, solved)) > (0.01 * TIE * left) ** 2 / design.rows.n:
+        product = dot(residual, solved)
+        best = min(best, (product, direction), key=lambda each: each[0])
+        # Past the level of rounding, the iteration would blow up along the flat directions.
+        if not (0.01 * TIE * left) ** 2 / design.rows.n < product < _BLOWN_UP * best[0]:
             break
         search, last = solved + product / last * search, product
         change = hessian.times(design, zero, search[None])[0] * movable
@@ -99,7 +103,7 @@ def _null_part(design: Objective, theta: Array, build: Build) -> Array:
             break
         length = product / curvature
         direction, residual = direction - length * search, residual - length * change
-    return direction
+    return best[1]
 
 
 def _margins(block: Block, view: View, basis: Params, inverse_typical: Array) -> Array:
