@@ -99,7 +99,7 @@ def read_problem(
     return Problem(rows, classes, names, has_offset, has_weights, unit, by_class, encoding, kept)
 
 
-def naming_target(encoding: Encoding, y: Any, trials: Any) -> Encoding:
+def naming_target(encoding: Encoding, y: Any, trials: Any = None) -> Encoding:
     """So that the command line finds the labels in a file."""
     name = getattr(y, "name", None)
     if not isinstance(name, str) or encoding.width:

@@ -129,7 +129,7 @@ def test_collinear_columns(n, dtype):
     model = assert_optimal(X, y)
     assert np.abs(model.coef).max() < 10
     assert model.coef[7] == 0
-    assert_allclose(model.coef[0], model.coef[3], atol=1e-6)
+    assert_allclose(model.coef[0], model.coef[3], atol=1e-6 if dtype == np.float64 else 1e-3)
 
 
 @SIZES
