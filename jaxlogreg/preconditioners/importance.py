@@ -12,6 +12,7 @@ from jaxlogreg.preconditioners.dense import Dense
 
 _PROBES = 7  # random directions, from which a row's leverage is estimated
 _MOST_ERROR = 0.1  # of a column's curvature, as a uniform sample would estimate it
+_IN_PLAY = 0.25  # the share of rows that hold the curvature; with fewer, a uniform sample is wasted
 _SATURATED = 0.05  # of F: the least weight of a row that the model is sure of
 _DEFENSIVE = 0.5  # of the mean leverage, added to every row's: so few probes can miss a row
 _MOST_LEVERAGE = 30  # times that of a direction which one row of the sample has to itself
@@ -26,8 +27,9 @@ def is_needed(pilot: Objective, theta: Array, size: int) -> bool:
     variance = second - pilot.fit_intercept * first**2 / total
     scale = pilot.rows.n / size / pilot.total_weight
     curvature = second + 2 * pilot.l2[:-1] * unit.astype(float) ** 2
-    errors = np.append(fourth / curvature**2, theta.size / 3 * total_squares / total**2) * scale
-    return not ((errors < _MOST_ERROR**2).all() and (variance > 1e-6 * second).all())
+    precise = (fourth / curvature**2 * scale < _MOST_ERROR**2) & (variance > 1e-6 * second)
+    in_play = total**2 / total_squares * pilot.total_weight / pilot.rows.n
+    return not (precise.all() and in_play > _IN_PLAY)
 
 
 def draw(
