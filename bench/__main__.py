@@ -55,6 +55,9 @@ def main() -> None:
     parser.add_argument(
         "--json", type=Path, help="write the results of the races, or of cards, here"
     )
+    parser.add_argument(
+        "--rematch", type=Path, help="race only the fastest peers in this file of earlier results"
+    )
     options = parser.parse_args()
     if unknown := set(options.suites) - {*_RACES, *_OTHERS}:
         parser.error(f"no such suite: {', '.join(unknown)}")
@@ -76,7 +79,8 @@ def main() -> None:
         module, table = _RACES[suite]
         problems = getattr(import_module(f"bench.{module}"), table)
         chosen = {name: make for name, make in problems.items() if (options.only or "") in name}
-        results |= import_module("bench.race").run(chosen, options.data, options.limit)
+        earlier = options.rematch and json.loads(options.rematch.read_text())["results"]
+        results |= import_module("bench.race").run(chosen, options.data, options.limit, earlier)
     if options.json and "cards" not in options.suites:
         options.json.write_text(json.dumps({"machine": machine(), "results": results}, indent=1))
 

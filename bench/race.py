@@ -39,8 +39,12 @@ def run(
     problems: dict[str, Maker],
     folders: list[Path],
     limit: float,
+    earlier: dict[str, Any] | None = None,
 ) -> dict[str, Any]:
-    """Race on every problem that can be made, print as it goes, and return the results."""
+    """Race on every problem that can be made, print as it goes, and return the results.
+
+    Given `earlier` results, only their fastest peer runs, first at the tolerance that it had then.
+    """
     results, ratios = {}, []
     for name, make in problems.items():
         try:
@@ -52,7 +56,11 @@ def run(
         print(
             f"  {'':24} {'warm s':>8} {'first s':>8} {'passes':>7} {'gap':>8} {'extra MB':>9}  tol"
         )
-        found = _race(problem, peers_for(problem), limit)
+        peers: dict[str, float | None] = dict.fromkeys(peers_for(problem))
+        if then := {who: r for who, r in (earlier or {}).get(name, {}).items() if who != OURS}:
+            fastest = min(then, key=lambda who: then[who]["warm"])
+            peers = {fastest: then[fastest]["tol"]}
+        found = _race(problem, peers, limit)
         results[name] = {who: result._asdict() for who, result in found.items()}
         ours = found.pop(OURS)
         if ours.gap > OUR_GAP:
@@ -79,7 +87,7 @@ def run(
     return results
 
 
-def _race(problem: Problem, peers: list[str], limit: float) -> dict[str, Result]:
+def _race(problem: Problem, peers: dict[str, float | None], limit: float) -> dict[str, Result]:
     from jaxlogreg import fit  # not at the top, where every peer's process would import it
 
     with tempfile.TemporaryDirectory() as folder:
@@ -93,9 +101,12 @@ def _race(problem: Problem, peers: list[str], limit: float) -> dict[str, Result]
 
         found = {OURS: _time(OURS, path, None, gap)}
         _show(OURS, found[OURS])
-        for peer in peers:
+        for peer, tol in peers.items():
             try:
-                found[peer] = _time(peer, path, _loosest(peer, path, gap, limit), gap)
+                result = _time(peer, path, tol, gap) if tol else None
+                if not (result and result.gap <= PEER_GAP):
+                    result = _time(peer, path, _loosest(peer, path, gap, limit), gap)
+                found[peer] = result
                 _show(peer, found[peer])
                 limit = min(limit, _BEHIND * found[peer].warm + _GRACE)
             except TimeoutError:

@@ -17,7 +17,7 @@ import numpy as np
 
 from jaxlogreg.maths import binary, softmax, sums
 from jaxlogreg.maths.arrays import Array, entrywise, namespace
-from jaxlogreg.maths.backend import while_loop
+from jaxlogreg.maths.backend import select, while_loop
 from jaxlogreg.maths.sums import Block, Params
 from jaxlogreg.objective.objective import Objective, Point, View, dot, pack, unpack
 
@@ -76,7 +76,13 @@ def bound(
 
     def refine(state: tuple[Array, Array, Any, Bound]) -> tuple[Array, Array, Any, Bound]:
         step, remainder, _, last = state
-        step = step - factor.apply(objective, remainder)
+        # No refinement removes what moves cut short have left. Under L2 only the intercept's part
+        # must go, and a step in the intercept alone hardly touches those rows.
+        alone = (
+            (last.reads > 1) & ~last.interior & (theta.ndim == 1) & (objective.l2[:-1] > 0).all()
+        )
+        by_intercept = remainder / xp.where(objective.unpenalised, factor.diagonal, xp.inf)
+        step = step - select(alone, by_intercept, factor.apply(objective, remainder))
         given = view, unpack(factor.at, sample.dtype), unpack(step, sample.dtype)
         divergence, cut, *parts = sample.mean(_move, *given, cost=sample.cost(3))
         moved, sizes = pack(Params(*parts[:2])), pack(Params(*parts[2:]))

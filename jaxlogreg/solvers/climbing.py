@@ -30,7 +30,7 @@ _BORROWED = Rung(inf)
 _SHARED_PASS = 64  # fits; the root of their number is about how much cheaper sharing makes a pass
 _WORTH_BORROWING = 3  # shared passes; a cheaper factor of one's own saves more than it costs
 _AFFORDED = 12  # passes for each fit, that a borrowed preconditioner may cost
-_CLOSE = 2e-5  # the gap to which a sample by importance is solved
+_CLOSE = 3e-6  # the gap to which a sample by importance is solved
 _DRAW = 3.5  # passes, to draw a larger sample and to make up for the memory of L-BFGS
 _STALE = 0.01  # of F, lost since a factor was made
 _FAR = 0.2  # a step that moves some margin by more is in the loss's tail
@@ -124,7 +124,7 @@ class Ladder:
         sample = self._sample
         # A sample by importance has all rows of the rare columns, which converge most cheaply here.
         if uneven and ladder.dense_cost(objective, sample.rows.n) < 1:
-            share = sample.rows.n / objective.rows.n
+            share = sample.rows.n / objective.rows.n * (objective.l2[:-1] == 0)
             return self._solved(sample, theta, typical * share**0.5, tol=_CLOSE)
         return self._solved(sample, theta, typical, first=factor if objective.l1 is None else None)
 
