@@ -49,6 +49,7 @@ def main(argv: list[str]) -> list[dict[str, Any]]:
     parser.add_argument("--classes", nargs="+", type=int, default=[2, 10])
     parser.add_argument("--no-kernel", action="store_true", help="as with kernel=False")
     parser.add_argument("--no-shift", action="store_true", help="as when no column is off centre")
+    parser.add_argument("--whole", action="store_true", help="compile a whole fit, not one pass")
     parser.add_argument("--json", type=Path, help="write the rows here")
     options = parser.parse_args(argv)
     # Mosaic keeps the instruction set of the first card, so each has a process of its own.
@@ -80,9 +81,10 @@ def _rows_for(card: str, options: argparse.Namespace) -> list[dict[str, Any]]:
             used_kernel, program = _compiled_pass(device, shape, dtype, classes, options)
             log.seek(logged)
             spills = sum(map(int, re.findall(r"(\d+) bytes spill stores", log.read())))
-            reads, writes = traffic(program, shape)
             row = {"card": card, "columns": columns, "dtype": dtype, "classes": classes}
-            found = {"reads": reads, "writes": writes, "spills": spills}
+            found = {"spills": spills}
+            if not options.whole:
+                found = dict(zip(("reads", "writes"), traffic(program, shape), strict=True)) | found
             rows.append(row | found | {"pass": "kernel" if used_kernel else "XLA"})
     return rows
 
@@ -143,6 +145,8 @@ def _compiled_pass(
     from jaxlogreg.maths.sums import Block
     from jaxlogreg.objective.columns import Columns
     from jaxlogreg.objective.objective import Objective
+    from jaxlogreg.solvers import card
+    from jaxlogreg.solvers.loop import Plan
 
     class Placeholder(jax.ShapeDtypeStruct):
         device = property(lambda _: device)
@@ -165,7 +169,16 @@ def _compiled_pass(
     objective = Objective.of(rows, columns, l2=1, kernel=not options.no_kernel)
     function, cost = objective.summand()
     with mock.patch.object(compiled, "run", compile_only):
-        rows.start(sum_blocks, function, (objective.view(objective.zeros()),), cost)
+        if options.whole:
+            given = objective.l2, None, None, rows.class_totals, np.float64(1e-7), np.int32(100)
+            kernel = classes == 2 and not options.no_kernel
+            static = {"fit_intercept": True, "platform": "gpu", "kernel": kernel}
+            with jax.default_device(device):
+                compiled.start(
+                    card.program, block, *given, plan=Plan.of(objective, 1e-7, 2**33), **static
+                )
+        else:
+            rows.start(sum_blocks, function, (objective.view(objective.zeros()),), cost)
     program = [*programs.values()][-1]
     return "mosaic_gpu" in program, program
 

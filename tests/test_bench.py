@@ -42,3 +42,9 @@ def test_a_pass_compiled_for_cards_copies_nothing(options, reads):
 def test_the_copy_before_a_matrix_product_is_counted():
     (row,) = cards.main(["--cards=L4", "--columns=768", "--dtypes=bfloat16", "--classes=40"])
     assert (row["reads"], row["writes"]) == (3, 1)
+
+
+@pytest.mark.skipif(not cuda.installed_versions(), reason="needs the cuda extra")
+def test_a_whole_fit_compiles_for_a_card():
+    rows = cards.main(["--cards=H100", "--columns=100", "--dtypes=float32", "--whole"])
+    assert [row["pass"] for row in rows] == ["kernel", "XLA"]
