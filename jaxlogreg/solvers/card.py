@@ -105,7 +105,7 @@ def program(
     objective = Objective(rows, columns, l2, l1, fit_intercept, dtype, kernel)
     theta = None if init is None else objective.centre(objective.from_params(init))
     run = loop.minimise(
-        objective, plan, theta, tol=tol, max_iter=max_iter, record=_MOST_ITERATIONS + 1
+        objective, plan, theta, tol=tol, max_iter=max_iter, record=_MOST_ITERATIONS + 1, polish=True
     )
     # Without L2 on every column, whatever the factor did not resolve is left to the host.
     proved = run.done & ((l2[:-1] > 0).all() | (run.interior & (run.deficiency == 0)))

@@ -79,6 +79,7 @@ def minimise(
     tol: Any,
     max_iter: Any,
     record: int = 0,
+    polish: bool = False,
 ) -> Run:
     """Climb the ladder until the bound is within tol. So many iterates are recorded."""
     rows, cold = objective.rows, theta is None
@@ -108,6 +109,7 @@ def minimise(
             next_cost=after[0].cost if after and not rung.dense else inf,
             most_builds=_SAMPLED_BUILDS if after and rung.dense else inf,
             reads=(int(whole or not rung.dense), int(proving.rows.n == rows.n)),
+            polish=polish,
         )
         if after:  # only all rows can tell collinear columns from separated rows
             run = run._replace(done=run.done & has_optimum(objective, run, 0))
@@ -177,10 +179,12 @@ def descend(
     next_cost: float = inf,
     most_builds: float = inf,
     reads: tuple[int, int] = (0, 0),
+    polish: bool = False,
 ) -> Run:
     """Step on one rung, and rebuild when that pays. Without `prove`, the estimate is believed.
 
-    `reads` are the passes that one build, and one read of the proof's sample, count for.
+    `reads` are the passes that one build, and one read of the proof's sample, count for. With
+    `polish`, small data is solved beyond `tol`, as on the host.
     """
     xp = objective.xp
 
@@ -193,7 +197,7 @@ def descend(
 
         def verdicts(state: step.State) -> tuple[Any, Any, Any]:
             aim = goal(state.point) / run.looseness
-            near = step.is_near(objective, preconditioner, state, aim, polish=False)
+            near = step.is_near(objective, preconditioner, state, aim, polish)
             climbs = next_cost < inf and step.is_slow(objective, state, aim, next_cost)
             return near, climbs, step.should_rebuild(objective, state, aim, rung, earlier)
 
