@@ -9,6 +9,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from math import prod
+from operator import matmul
 from types import ModuleType
 from typing import Any
 
@@ -64,12 +65,13 @@ def project(X: Array, coef: Array) -> Array:
 
 def back_project(values: Array, X: Array) -> Array:
     """sum_i values_i x_i: (..., n) and (n, d) give (..., d). It never copies X."""
+    on_cpu = _by_short_sums if values.ndim == 1 and values.dtype == np.float32 else matmul
     if namespace(values) is jnp:
         if isinstance(X, Entries | InPlace):
             return X.back_project(values)
-        return _precisely(jnp.matmul, values, X)
+        return _precisely(jnp.matmul, values, X, on_cpu)
     if values.ndim == 1:
-        return values @ X
+        return on_cpu(values, X)
     flat = values.reshape(-1, values.shape[-1])
     if len(tiles := _tiles(X, len(flat))):
         done = tiles.size // X.shape[1]
@@ -129,14 +131,25 @@ def convert(values: Array, dtype: Any) -> Array:
     return values.astype(dtype)
 
 
-def _precisely(product: Callable[..., Array], a: Array, b: Array) -> Array:
+def _precisely(
+    product: Callable[..., Array], a: Array, b: Array, on_cpu: Callable[..., Array] | None = None
+) -> Array:
     """By default a GPU multiplies float32 in TF32, which keeps about three digits.
 
     A CPU never does, and asking it for the highest precision can make it ten times as slow.
     """
     return jax.lax.platform_dependent(
-        a, b, cpu=product, default=partial(product, precision="highest")
+        a, b, cpu=on_cpu or product, default=partial(product, precision="highest")
     )
+
+
+def _by_short_sums(values: Array, X: Array) -> Array:
+    """values @ X. A CPU adds row after row, which in float32 loses three digits on sorted rows."""
+    if isinstance(X, csr_array) or not (done := len(X) // _TILE_ROWS * _TILE_ROWS):
+        return values @ X
+    tiles = X[:done].reshape(done // _TILE_ROWS, _TILE_ROWS, X.shape[1])
+    parts = values[:done].reshape(-1, 1, _TILE_ROWS) @ tiles
+    return (parts.sum(0, float)[0] + values[done:] @ X[done:]).astype(np.float32)
 
 
 def _is_own(values: Array, y: Array) -> Array:

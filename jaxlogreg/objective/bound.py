@@ -24,8 +24,7 @@ from jaxlogreg.objective.objective import Objective, Point, View, dot, pack, unp
 # The bound takes a remainder for rounding error if it is at most this many times eps, of the sum of
 # its terms' sizes. In float64, eps counts as _LEAST_EPS.
 _ROUNDING, _LEAST_EPS = 16, 2.0**-44
-_NOISE, _NOISY_ROWS = 3, 2_000  # a gradient's error, in eps; with more rows, errors average out
-_SPARSE_NOISE = 20  # the same for sparse rows, whose long sums are naive
+_NOISE = 2  # a gradient's error, in eps of the sum of its terms' sizes
 _SURE = 0.02  # of a probability: rounding errors below this cannot hide a move of all of it
 _REFINEMENTS = 4
 
@@ -70,11 +69,6 @@ def bound(
     variances = factor.variances
     covered = xp.atleast_2d(variances).any(0) & objective.smooth
     pinned, outside = (variances == 0) & covered, (variances == 0) & ~covered
-    error = (
-        _SPARSE_NOISE
-        if objective.rows.sparse
-        else _NOISE * min(1, _NOISY_ROWS / objective.rows.n) ** 0.5
-    )
     # Times the allowance, this is about the square of what rounding adds to a row's move.
     sensitivity = (variances * objective.sizes**2).sum()
     sensitivity *= (objective.rows.n / sample.rows.n) ** 2
@@ -93,13 +87,13 @@ def bound(
         moved, sizes = pack(Params(*parts[:2])), pack(Params(*parts[2:]))
         gradient = (point.gradient + moved) * objective.fitted
         remainder = objective.subgradient(theta, gradient + 2 * objective.l2 * step)
-        noise, limit = error * objective.eps * sizes, rounding(objective) * sizes
+        noise, limit = _NOISE * objective.eps * sizes, rounding(objective) * sizes
         if theta.ndim == 2:  # the class that the factor holds still gets all the others' errors
             limit = xp.where(pinned, limit.sum(0), limit)
         # An L2 penalty pays in full for the remainder outside the factor. So it does in float32
         # if a move was cut short, for then the factor may overstate the curvature.
         paid = (objective.l2 > 0) & (outside | ((cut > 0) & (objective.dtype == np.float32)))
-        excused = xp.where(paid, 0, xp.clip(remainder, -limit, limit))
+        excused = xp.where(paid | outside, 0, xp.clip(remainder, -limit, limit))
         curvature = xp.maximum(factor.diagonal, sizes**2 / xp.maximum(sizes[..., -1].mean(), 1e-30))
         allowance = abs(dot(excused, factor.apply(objective, excused))) + dot(noise**2, variances)
         allowance += objective.eps**2 * dot(theta**2, curvature)

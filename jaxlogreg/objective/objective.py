@@ -107,7 +107,9 @@ class Objective:
         """On the host. Each penalty is a number, or one for each column."""
         columns = columns or describe(rows, centre=fit_intercept and not rows.sparse)
         penalties = _per_entry(l2, l1, rows.width)
-        return cls(rows, columns, *penalties, fit_intercept, arithmetic_for(rows.dtype), kernel)
+        # Sparse products add term after term, which in float32 loses three digits on sorted rows.
+        dtype = np.dtype(np.float64) if rows.sparse else arithmetic_for(rows.dtype)
+        return cls(rows, columns, *penalties, fit_intercept, dtype, kernel)
 
     def penalised(self, l2: Any) -> Self:
         """The same loss, with this penalty alone."""
