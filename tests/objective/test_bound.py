@@ -9,7 +9,7 @@ from tests import oracle
 @pytest.mark.parametrize("seed", [2, 3, 12])
 @pytest.mark.parametrize("how", ["dense", "sparse", "solve"])
 def test_the_gap_holds_where_float32_rounding_errors_add_up(seed, how):
-    """Few distinct rows, sorted by label, so that a long sum rounds the same way again and again."""
+    """Few distinct rows, sorted by label, so that a long sum rounds the same way each time."""
     rng = np.random.default_rng(seed)
     width, kinds = rng.integers(1, 5), rng.integers(4, 12)
     rows = rng.integers(0, 3, (kinds, width)) + rng.integers(0, 2) * rng.uniform(0, 20, width)
