@@ -5,6 +5,7 @@ import json
 from importlib import import_module
 from pathlib import Path
 
+from bench.contenders import CONTENDERS
 from bench.measure import machine
 
 _RACES = {  # each suite's module, and its problems there
@@ -27,6 +28,8 @@ _OTHERS = {
     "many": "fit_many, and linear probes, against loops of scikit-learn",
     "frames": "from a frame with categories to the coefficients, against glum",
     "research": "a sweep of Adam and a clipped gradient, beside hand-written JAX",
+    "paths": "lasso paths and their cross-validation, against glmnet",
+    "startup": "the import and a first small fit, against scikit-learn's",
     "cli": "the command line, as whole processes",
 }
 
@@ -49,14 +52,25 @@ def main() -> None:
         help="a folder to search for real data; may be repeated",
     )
     parser.add_argument(
-        "--only", help="run only the races, or cases of gpu, whose name contains this"
+        "--only", help="run only the races, or cases of gpu and paths, whose name contains this"
     )
     parser.add_argument("--limit", type=float, default=60, help="seconds that a peer may take")
     parser.add_argument(
-        "--json", type=Path, help="write the results of the races, or of cards, here"
+        "--json", type=Path, help="write the results of the races, paths, startup or cards here"
     )
     parser.add_argument(
         "--rematch", type=Path, help="race only the fastest peers in this file of earlier results"
+    )
+    parser.add_argument(
+        "--peer",
+        action="append",
+        default=[],
+        choices=CONTENDERS,
+        metavar="NAME",
+        help="race only this peer, or with --rematch this one too; may be repeated",
+    )
+    parser.add_argument(
+        "--cache", type=Path, help="a folder that keeps minima and the peers' gaps between runs"
     )
     options = parser.parse_args()
     if unknown := set(options.suites) - {*_RACES, *_OTHERS}:
@@ -66,21 +80,27 @@ def main() -> None:
 
     print(machine())
     results = {}
+    data = [f"--data={folder}" for folder in options.data]
     passed_on = {
         "gpu": [options.only] if options.only else [],
         "cards": ["--json", str(options.json)] if options.json else [],
-        "frames": [word for folder in options.data for word in ("--data", str(folder))],
-        "cli": [word for folder in options.data for word in ("--data", str(folder))],
+        "frames": [*data, f"--limit={options.limit}"],
+        "cli": data,
+        "paths": [f"--only={options.only or ''}", f"--limit={options.limit}"]
+        + ([f"--cache={options.cache}"] if options.cache else []),
     }
     for suite in options.suites or ["dense", "details"]:
         if suite in _OTHERS:
-            import_module(f"bench.{suite}").main(passed_on.get(suite, []))
+            found = import_module(f"bench.{suite}").main(passed_on.get(suite, []))
+            results |= found if isinstance(found, dict) else {}
             continue
         module, table = _RACES[suite]
         problems = getattr(import_module(f"bench.{module}"), table)
         chosen = {name: make for name, make in problems.items() if (options.only or "") in name}
         earlier = options.rematch and json.loads(options.rematch.read_text())["results"]
-        results |= import_module("bench.race").run(chosen, options.data, options.limit, earlier)
+        results |= import_module("bench.race").run(
+            chosen, options.data, options.limit, earlier, options.peer, options.cache
+        )
     if options.json and "cards" not in options.suites:
         options.json.write_text(json.dumps({"machine": machine(), "results": results}, indent=1))
 

@@ -8,6 +8,7 @@ tolerances that reaches the gap, and one outside objective scores both.
 """
 
 import argparse
+import sys
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -125,13 +126,13 @@ def race(case: str, folder: Path, repeats: int, limit: float) -> str:
     return f"{row} {theirs:.3g} s | {reached:.0e} | {theirs / seconds:.1f} |"
 
 
-def main() -> None:
+def main(argv: list[str]) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path)
     parser.add_argument("--cases", nargs="+", choices=CASES)
     parser.add_argument("--repeats", type=int, default=3, help="the least time counts")
     parser.add_argument("--limit", type=float, default=120, help="seconds for one of glum's fits")
-    options = parser.parse_args()
+    options = parser.parse_args(argv)
     cases = options.cases or [case for case in CASES if options.data or case not in FILES]
     if not options.data and FILES.keys() & cases:
         parser.error("these cases need --data")
@@ -142,4 +143,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1:])

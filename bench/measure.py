@@ -41,7 +41,8 @@ def geometric_mean(values: list[float]) -> float:
 
 def machine() -> str:
     found = [f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}"]
-    for name in ("jaxlogreg", "jax", "numpy", "scipy", "scikit-learn", "glum", "optax"):
+    peers = "scikit-learn glum optax skglm python-glmnet liblinear-multicore cyanure"
+    for name in ("jaxlogreg", "jax", "numpy", "scipy", *peers.split()):
         try:
             found.append(f"{name} {version(name)}")
         except PackageNotFoundError:
@@ -50,17 +51,30 @@ def machine() -> str:
 
 
 class Fresh:
-    """A new process, in which `setup(*args)` makes a function to be called with a time limit."""
+    """A new process, in which `setup(*args)` makes a function to be called with a time limit.
 
-    def __init__(self, setup: Callable[..., Callable[..., Any]], *args: Any) -> None:
-        context = multiprocessing.get_context("spawn")
+    With `imported` modules it is forked from a process that holds them, where the system can. That
+    starts at once, but slows the first call, so it is not for times that are reported.
+    """
+
+    def __init__(
+        self, setup: Callable[..., Callable[..., Any]], *args: Any, imported: str = ""
+    ) -> None:
+        forked = imported and platform.system() == "Linux"
+        context = multiprocessing.get_context("forkserver" if forked else "spawn")
+        if forked:
+            context.set_forkserver_preload(imported.split())
         self._pipe, far_end = context.Pipe()
         self._process = context.Process(target=_serve, args=(far_end, setup, args))
         self._process.start()
         far_end.close()
 
     def __enter__(self) -> Self:
-        self._receive(None)
+        try:
+            self._receive(None)
+        except BaseException:
+            self.__exit__()
+            raise
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -2,7 +2,7 @@
 
 import gzip
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,6 +20,11 @@ class Problem(NamedTuple):
 def with_c(X: Any, y: np.ndarray, C: float = 1.0) -> Problem:
     """With the penalty that scikit-learn calls C."""
     return Problem(X, y, 1 / (2 * C * len(y)))
+
+
+def largest_l1(X: Any, y: np.ndarray) -> float:
+    """The L1 penalty from which on all coefficients are zero, for two classes."""
+    return float(np.abs(X.T @ (y - y.mean())).max() / len(y))
 
 
 def generated(
@@ -124,14 +129,28 @@ def bank(folders: list[Path]) -> Problem:
     return with_c(np.ascontiguousarray(pd.get_dummies(table).to_numpy(np.float64)[rows]), y[rows])
 
 
+def flights(folders: list[Path]) -> Problem:
+    """Whether a flight from New York in 2013 was over 15 minutes late; column-major, as a frame."""
+    import pandas as pd
+
+    table = pd.read_csv(find(folders, "flights.csv*")).dropna(subset="arr_delay")
+    categories = ["month", "hour", "carrier", "origin", "dest"]
+    X = pd.get_dummies(table[["day", "distance", *categories]], columns=categories)
+    return with_c(np.asfortranarray(X, np.float64), (table.arr_delay > 15).to_numpy(np.int64))
+
+
+@cache
+def _svm_files(*paths: Path) -> list[Any]:
+    from sklearn.datasets import load_svmlight_files
+
+    return load_svmlight_files([*map(str, paths)])
+
+
 def news20(folders: list[Path], *, tfidf: bool = False, classes: bool = False) -> Problem:
     """Word counts. As two classes, the first ten groups against the others."""
-    from sklearn.datasets import load_svmlight_files
     from sklearn.feature_extraction.text import TfidfTransformer
 
-    parts = load_svmlight_files(
-        [str(find(folders, f"news20_counts.{part}.svm.gz")) for part in ("train", "test")]
-    )
+    parts = _svm_files(*(find(folders, f"news20_counts.{x}.svm.gz") for x in ("train", "test")))
     X, y = (
         scipy.sparse.vstack(parts[::2], "csr"),
         np.unique(np.concatenate(parts[1::2]), return_inverse=True)[1],
@@ -169,6 +188,7 @@ DENSE: dict[str, Maker] = {
     "100kx1000-correlated": partial(_made, 100_000, 1_000, correlated=True),
     "fashion-2-classes": fashion,
     "bank-500k": bank,
+    "flights-column-major": flights,
 }
 CLASSES: dict[str, Maker] = {
     "fashion-10-classes": partial(fashion, classes=True),

@@ -20,11 +20,13 @@ def as_theta(coef: Any, intercept: Any) -> np.ndarray:
 
 
 def objective(problem: Problem, theta: np.ndarray) -> float:
-    total = sum(
-        (logsumexp(z - z[np.arange(len(y)), y][:, None], axis=1)).sum()
-        for _, y, z in _blocks(problem, theta)
-    )
-    coef = theta[:, :-1]
+    total, coef = 0.0, theta[:, :-1]
+    for X, y in _rows(problem):
+        z = X @ coef.T + theta[:, -1]
+        if len(theta) == 1:
+            total += np.logaddexp(0, (1 - 2 * y) * z[:, 0]).sum()
+        else:
+            total += logsumexp(z - z[np.arange(len(y)), y][:, None], axis=1).sum()
     return total / len(problem.y) + problem.l2 * np.sum(coef**2) + problem.l1 * np.abs(coef).sum()
 
 
@@ -48,11 +50,17 @@ def minimum(problem: Problem, theta: np.ndarray) -> float:
     return value
 
 
+def _rows(problem: Problem) -> Iterator[tuple[Any, np.ndarray]]:
+    if scipy.sparse.issparse(problem.X):
+        yield problem.X, problem.y
+        return
+    for start in range(0, len(problem.y), _BLOCK):
+        yield problem.X[start : start + _BLOCK], problem.y[start : start + _BLOCK]
+
+
 def _blocks(problem: Problem, theta: np.ndarray) -> Iterator[tuple[Any, np.ndarray, np.ndarray]]:
     """Rows with a column of ones, their labels, and every class's logit."""
-    size = len(problem.y) if scipy.sparse.issparse(problem.X) else _BLOCK
-    for start in range(0, len(problem.y), size):
-        X, y = problem.X[start : start + size], problem.y[start : start + size]
+    for X, y in _rows(problem):
         ones = np.ones((len(y), 1))
         X = (
             scipy.sparse.hstack([X, ones], "csr")

@@ -4,10 +4,48 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
+import scipy.sparse
 
-from bench import cards
-from jaxlogreg import cuda
+from bench import cards, race, reference
+from bench.contenders import CONTENDERS
+from bench.measure import Measured
+from bench.problems import generated
+from jaxlogreg import cuda, fit
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("sparse", [False, True])
+@pytest.mark.parametrize("penalty", [{"l2": 0.01, "l1": 0.0}, {"l2": 0.0, "l1": 0.02}])
+@pytest.mark.parametrize("peer", ["glmnet", "glmnet by a path", "LIBLINEAR multi-core", "cyanure"])
+def test_a_peer_is_given_our_objective(peer, penalty, sparse):
+    try:
+        solve = CONTENDERS[peer]()
+    except ImportError:
+        pytest.skip("needs the bench extra")
+    problem = generated(200, 8, dtype=np.float64)._replace(**penalty)
+    problem = problem._replace(X=scipy.sparse.csr_array(problem.X)) if sparse else problem
+    theirs, ours = (
+        reference.objective(problem, reference.as_theta(*params))
+        for params in (solve(problem, 1e-9)[:2], fit(*problem[:2], **penalty).params)
+    )
+    assert theirs == pytest.approx(ours, rel=race.PEER_GAP)
+
+
+def test_the_loosest_tolerance_is_found_and_then_remembered(tmp_path):
+    def solve(tol, limit):
+        tried.append(tol)
+        return Measured((tol, None), 1.0, 0)
+
+    for _ in range(2):
+        tried = []
+        with race.remembered(tmp_path, "a problem") as gaps:
+            tol, _ = race.loosest(solve, lambda tol, _: 50 * tol**2, gaps, 1)
+        assert tol == pytest.approx(1e-4)
+    assert tried == [tol]
+    with race.remembered(tmp_path, "another") as gaps:
+        assert not gaps
 
 
 def test_the_gpu_benchmark_runs_on_a_cpu():
