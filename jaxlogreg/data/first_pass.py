@@ -33,7 +33,7 @@ class FirstPass:
         """The first pass. Returns False if it is void: a chunk was overwritten while in use.
 
         Each chunk comes with the checksum's keys for the classes so far, and the size of sample
-        that is wanted by then.
+        that is wanted by then. Its `chance`, if any, is its rows' priority in the `Reservoir`.
         """
         watch, intact = prefetch.ReuseWatch(), True
 
@@ -43,7 +43,8 @@ class FirstPass:
         def tasks() -> Iterator[tuple[list[prefetch.Task], int]]:
             nonlocal intact
             in_use = 0  # how many earlier chunks may still be worked on
-            for number, (block, keys, size) in enumerate(chunks):
+            for number, (chunk, keys, size) in enumerate(chunks):
+                block = chunk._replace(chance=None)
                 self.reuses_buffers = self.reuses_buffers or watch.sees_again(block)
                 if in_use and self.reuses_buffers:
                     intact = False
@@ -54,7 +55,7 @@ class FirstPass:
                 if len(block.y) and len(keys):
                     self.device = self.device or device_for(block.X, self._devices)
                     rows = where_it_lies(block, len(keys))
-                    threads.alone(partial(self.reservoir.offer, rows, size))
+                    threads.alone(partial(self.reservoir.offer, rows, size, chunk.chance))
 
         for results in prefetch.overlapped(tasks()):
             parts = list(results)

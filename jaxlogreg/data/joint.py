@@ -167,7 +167,8 @@ class JointRows(Rows):
     def _portable(self, sample: Sample) -> Sample:
         """On the host, in the storage of all rows, and without rows that do not count."""
         block = self._layout.conform(fetch_rows(sample.block))
-        block = block._replace(y=block.y.astype(bool if len(self.class_totals) == 2 else np.int32))
+        indices = bool if len(self.class_totals) == 2 else np.int32
+        block = block._replace(y=block.y.astype(float if block.y.dtype.kind == "f" else indices))
         chance = np.ones(len(block.y)) if sample.chance is None else sample.chance
         if block.weight is None:
             return Sample(block, chance, sample.scores)

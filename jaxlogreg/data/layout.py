@@ -44,8 +44,12 @@ class Layout(NamedTuple):
 
 
 def weighed(block: Block, factors: Array) -> Block:
-    """The rows, with each one's weight multiplied by its class's factor; None changes nothing."""
+    """The rows, with each one's weight multiplied by its class's factor; None changes nothing.
+
+    Probabilities take no class weights, so their factors are all equal.
+    """
     if factors is None:
         return block
-    weight = factors[block.y.astype(np.intp)]
+    y = np.zeros(len(block.y), bool) if block.y.dtype.kind == "f" else block.y
+    weight = factors[y.astype(np.intp)]
     return block._replace(weight=weight if block.weight is None else weight * block.weight)

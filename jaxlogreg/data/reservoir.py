@@ -2,6 +2,8 @@
 
 This is priority sampling with a threshold for each class. A row's key is a uniform number divided
 by its weight. It is kept while that is below the threshold: a chance of min(1, weight * threshold).
+Rows whose labels are floats have no one class. They all count as class 0, and a priority takes the
+place of the weight.
 """
 
 from collections.abc import Callable
@@ -25,24 +27,29 @@ class Reservoir:
         self._parts: list[tuple[Block, Array]] = []  # rows, and their keys
         self._alive = self._stored = 0
 
+    def __len__(self) -> int:
+        return self._alive
+
     def renumber(self, places: Array, classes: int) -> None:
         """More classes have turned up, and the old ones are now at these places."""
         thresholds, self._thresholds = self._thresholds, np.full(classes, np.inf)
         self._thresholds[places] = thresholds
         for block, _ in self._parts:
-            block.y[:] = places[block.y]
+            if block.y.dtype.kind != "f":
+                block.y[:] = places[block.y]
 
-    def offer(self, rows: ResidentRows, size: int) -> None:
+    def offer(self, rows: ResidentRows, size: int, priority: Array = None) -> None:
         """Keep copies of some of the rows, so as to hold about `size` of all that were offered."""
-        chosen, keys = self._candidates(rows.n, rows.block.weight)
-        y = rows.block.y[chosen].astype(np.int32)
+        chosen, keys = self._candidates(rows.n, rows.block.weight if priority is None else priority)
+        y = _classes(rows.block)[chosen].astype(np.int32)
         alive = keys < self._thresholds[y]
         self._alive += int(np.count_nonzero(alive))
         if self._alive > _SLACK * size:
             self._thresholds, self._alive = self._lowered(size, (y, keys))
             alive = keys < self._thresholds[y]
         if alive.any():
-            self._parts.append((rows.take(chosen[alive])._replace(y=y[alive]), keys[alive]))
+            own = {"y": y[alive]} if priority is None else {"chance": priority[chosen[alive]]}
+            self._parts.append((rows.take(chosen[alive])._replace(**own), keys[alive]))
             self._stored += int(np.count_nonzero(alive))
         if (self._stored - self._alive) * rows.entries_per_row > _DEAD_ENTRIES:
             for number, part in enumerate(self._parts):  # one at a time, to save memory
@@ -54,8 +61,9 @@ class Reservoir:
         """About `size` rows, or as many as there are; `conform` makes the parts fit together."""
         thresholds = self._lowered(size)[0] if size < self._alive else self._thresholds
         block = join([conform(_below(*part, thresholds)[0]) for part in self._parts])
-        chance = np.minimum(thresholds[block.y] * (1 if block.weight is None else block.weight), 1)
-        return Sample(block, None if np.isinf(thresholds).all() else chance)
+        priority = block.weight if block.chance is None else block.chance
+        chance = np.minimum(thresholds[_classes(block)] * (1 if priority is None else priority), 1)
+        return Sample(block._replace(chance=None), None if np.isinf(thresholds).all() else chance)
 
     def _candidates(self, n: int, weight: Array) -> tuple[Array, Array]:
         """The indices and keys of the new rows whose keys are below the highest threshold."""
@@ -71,7 +79,7 @@ class Reservoir:
 
     def _lowered(self, size: int, *more: tuple[Array, Array]) -> tuple[Array, int]:
         """Bars that leave about `size` rows, shared equally by the classes that have enough."""
-        pairs = [*((block.y, keys) for block, keys in self._parts), *more]
+        pairs = [*((_classes(block), keys) for block, keys in self._parts), *more]
         y, keys = map(np.concatenate, zip(*pairs, strict=True))
         alive = keys < self._thresholds[y]
         y, keys, thresholds = y[alive].astype(np.uint16), keys[alive], self._thresholds.copy()
@@ -85,6 +93,10 @@ class Reservoir:
         return thresholds, int(np.minimum(counts, quota).sum())
 
 
+def _classes(block: Block) -> Array:
+    return np.zeros(len(block.y), np.int32) if block.y.dtype.kind == "f" else block.y
+
+
 def _below(block: Block, keys: Array, thresholds: Array) -> tuple[Block, Array]:
-    kept = np.flatnonzero(keys < thresholds[block.y])
+    kept = np.flatnonzero(keys < thresholds[_classes(block)])
     return (block, keys) if len(kept) == len(keys) else (block.select(kept), keys[kept])

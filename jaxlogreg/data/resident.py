@@ -51,9 +51,8 @@ class ResidentRows(Rows):
         if self.block.weight is None and shares.min() * len(shares) > _RARE:
             indices = spread_evenly(self.n, size, self._run(), rng)
             return self._sample(indices, np.full(len(indices), len(indices) / self.n))
-        scores = compute(
-            _by_class, self.block.y, self.block.weight, (1 / shares).astype(np.float32)
-        )
+        by_class = 1 / np.where(shares > 0, shares, 1)  # one process may lack a class
+        scores = compute(_by_class, self.block.y, self.block.weight, by_class.astype(np.float32))
         return self._by_priority(scores, [size], rng)
 
     def draw(

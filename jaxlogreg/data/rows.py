@@ -122,6 +122,10 @@ class Rows(ABC):
         """A copy of some columns, on the same meter, if there is room for one."""
         return None
 
+    def interleaved[Result](self, jobs: Sequence[Callable[[], Result]]) -> list[Result]:
+        """The results of jobs of several fits on this X. Where reads are dear, they share them."""
+        return [job() for job in jobs]
+
     def host_view(self) -> "Rows":
         """The same rows, where occasional work on them is cheapest."""
         return self

@@ -65,9 +65,14 @@ class StreamRows(Rows):
         with closing(self._pass(lambda rows: rows.sum(function, *args, cost=cost), cost)) as sums:
             return tuple(add_up(sums))
 
+    def unweighted_sample(self, size: int) -> Sample:
+        """About so many of the rows that the first pass kept, with the chunks' own weights."""
+        return self._first_pass.reservoir.sample(size, self._layout.conform)
+
     def pilot(self, size: int, rng: np.random.Generator) -> Sample:
-        sample = self._first_pass.reservoir.sample(size, self._layout.conform)
-        block = sample.block._replace(y=sample.block.y == 1) if self._binary else sample.block
+        sample = self.unweighted_sample(size)
+        y, binary = sample.block.y, len(self.class_totals) == 2
+        block = sample.block._replace(y=y == 1 if binary and y.dtype.kind != "f" else y)
         return sent(sample._replace(block=weighed(block, self._factors)), self.device)
 
     def draw(
@@ -126,9 +131,9 @@ class StreamRows(Rows):
                 with self._chunks.blaming(number):
                     where_it_lies(block, len(self._keys)).require_finite()
 
-    @property
-    def _binary(self) -> bool:
-        return len(self._keys) == 2
+    def _labelled(self, chunk: Block) -> Block:
+        """With the labels and weights that block functions are to see."""
+        return weighed(chunk, self._factors)
 
     def _pass(
         self,
@@ -136,9 +141,16 @@ class StreamRows(Rows):
         cost: Cost,
         rng: np.random.Generator | None = None,
     ) -> Any:
-        """`work` of each part of each chunk, in order. Raises at the end if the rows changed."""
+        """`work` of each part of each chunk, in order."""
+        place, classes = self._first_pass.placed, len(self.class_totals)
+        return self._read(lambda raw: work(place(self._labelled(raw), classes)), cost, rng)
+
+    def _read(
+        self, work: Callable[[Block], Any], cost: Cost, rng: np.random.Generator | None
+    ) -> Any:
+        """`_pass`, on the parts as they come. Raises at the end if the rows changed."""
         self.meter.passes += 1
-        first_pass, classes, fixed = self._first_pass, len(self._keys), self._chunks.fixed
+        first_pass, fixed = self._first_pass, self._chunks.fixed
         check = ChecksumCheck(
             first_pass.checksums, self.meter.passes if self._keeps_order else None
         )
@@ -146,7 +158,7 @@ class StreamRows(Rows):
         def task(raw: Block, trusted: bool) -> tuple[int, int | None, Any]:
             # The checksum goes first: it brings the rows into cache, at the pace of the memory.
             found = None if trusted else chunk_checksum(raw, self._keys)
-            return len(raw.y), found, work(first_pass.placed(weighed(raw, self._factors), classes))
+            return len(raw.y), found, work(raw)
 
         def tasks(number: int, block: Block) -> tuple[list[prefetch.Task], int]:
             rows = len(block.y)
@@ -170,4 +182,4 @@ class StreamRows(Rows):
             if check.thorough or check.rows != self.n:
                 raise check.complaint()
             self._keeps_order = False  # rows may merely have moved out of a chunk that was trusted
-            deque(self._pass(lambda _: None, Cost()), maxlen=0)
+            deque(self._read(lambda _: None, Cost(), None), maxlen=0)

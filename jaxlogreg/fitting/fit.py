@@ -168,7 +168,8 @@ def fit_quietly(
         if firth := require_flag("firth", firth):
             _require_plain(X, options, {"distributed=True": joint, "checkpoint": checkpoint})
         if joint:
-            require_same_options(options.identity() | {"checkpoint": str(checkpoint is not None)})
+            flags = {"checkpoint": str(checkpoint is not None), "probabilities": str(probabilities)}
+            require_same_options(options.identity() | flags)
         solves = not (joint and jax.process_index())  # the others only do their part of each pass
         file = CheckpointFile(checkpoint) if checkpoint is not None and solves else None
         problem = read_source(

@@ -60,7 +60,9 @@ def summarise(
     problem = _read_again(model, X, y, sample_weight, offset, trials)
     rows = problem.rows
     groups = None if trials is None else Groups.of(y, trials, sample_weight, rows.n)
-    weighting = _weighting(problem, X, groups.weight if groups else sample_weight, weights)
+    weighting = _weighting(
+        problem, X, groups.weight if groups else sample_weight, weights, model.has_probabilities
+    )
     sampling = weighting is not None and weighting.kind == "sampling"
     has_likelihood = not (sampling or model.has_probabilities) and model.class_weights is None
     robust = not model.firth and (robust or not has_likelihood or cluster is not None)
@@ -125,14 +127,15 @@ def _is_penalised(model: Model) -> bool:
 
 
 def _weighting(
-    problem: Problem, X: Any, sample_weight: Any, kind: WeightKind | None
+    problem: Problem, X: Any, sample_weight: Any, kind: WeightKind | None, probabilities: bool
 ) -> Weighting | None:
     """From the user's own weights: those of `problem` are rescaled, so no longer whole."""
     n = problem.rows.n
     if not problem.has_weights:
         return Weighting(kind, stated=True, rows=n, total=n) if kind else None
     if callable(X):
-        return Weighting.of((block.weight for block in Batches(X).read() if len(block.y)), kind)
+        blocks = Batches(X, probabilities=probabilities).read()
+        return Weighting.of((block.weight for block in blocks if len(block.y)), kind)
     return Weighting.of([read_numbers("sample_weight", sample_weight, (n,))], kind)
 
 

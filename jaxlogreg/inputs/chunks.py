@@ -13,9 +13,10 @@ from jaxlogreg.inputs import labels
 from jaxlogreg.inputs.checks import as_array, per_row, read_numbers, require_same_index
 from jaxlogreg.inputs.class_order import declared_orders
 from jaxlogreg.inputs.columns import ColumnScan, needs_encoding
-from jaxlogreg.inputs.dataset_info import Form
+from jaxlogreg.inputs.dataset_info import DatasetInfo, Form
 from jaxlogreg.inputs.encoder import Encoder
 from jaxlogreg.inputs.features import naming, read_features
+from jaxlogreg.inputs.fractions import read_probabilities
 from jaxlogreg.inputs.frames import Names, as_frame
 from jaxlogreg.maths.arrays import Array
 from jaxlogreg.maths.sums import Block
@@ -26,15 +27,21 @@ from jaxlogreg.tables.numbers import MissingNumbers
 class Batches:
     """A function that returns a fresh iterator of (X, y[, weight[, offset]]).
 
-    With `missing_numbers`, frames are encoded where they need it.
+    With `missing_numbers`, frames are encoded where they need it. With `probabilities`, y holds
+    those, and is never encoded.
     """
 
     fixed = False
     classes: Array  # set once the first pass has found them
 
     def __init__(
-        self, batches: Callable[[], Iterable[Any]], missing_numbers: MissingNumbers | None = None
+        self,
+        batches: Callable[[], Iterable[Any]],
+        missing_numbers: MissingNumbers | None = None,
+        *,
+        probabilities: bool = False,
     ) -> None:
+        self._probabilities = probabilities
         self.names: Names = None
         self.encoder: Encoder | None = None
         self._missing_numbers = missing_numbers
@@ -58,15 +65,34 @@ class Batches:
                 block = self._checked(chunk)
             yield block
 
+    def first_blocks(self) -> Iterator[tuple[Block, DatasetInfo | None]]:
+        """The first pass: what is known after each chunk, and its labels in the classes so far."""
+        info: DatasetInfo | None = None
+        for number, block in enumerate(self.read()):
+            if not len(block.y):
+                yield block, info
+                continue
+            with self.blaming(number):
+                part, y = DatasetInfo.of(block, probabilities=self._probabilities)
+                info = info.followed_by(part) if info else part
+            priorities = info.priorities(y, block.weight) if self._probabilities else None
+            yield block._replace(y=part.renumbered(y, info.classes), chance=priorities), info
+
     def blocks(self, rng: np.random.Generator | None) -> Iterator[Block]:
-        """One pass, with class indices for labels."""
-        classes = self.classes
+        """A later pass, with class indices for labels."""
         for number, block in enumerate(self.read(rng)):
             with self.blaming(number):
-                y = labels.encode(block.y, classes) if len(block.y) else block.y
-                if not self.fixed and len(y):
-                    _require_known(block, y, classes)
+                y = self._encoded(block) if len(block.y) else block.y
             yield block._replace(y=y)
+
+    def _encoded(self, block: Block) -> Array:
+        if self._probabilities:
+            return block.y
+        return (
+            labels.encode(block.y, self.classes)
+            if self.fixed
+            else known_indices(block, self.classes)
+        )
 
     @contextmanager
     def blaming(self, number: int) -> Iterator[None]:
@@ -117,7 +143,7 @@ class Batches:
             parts, _ = self.encoder.rows(*parts, drop=self._missing_numbers == "drop")
         elif self._form and frame is not None:  # matching by name would drop extra columns
             self._form.require_width(len(frame.names), "the first chunk")
-        block, names = read_block(*parts, wanted=self.names)
+        block, names = read_block(*parts, wanted=self.names, probabilities=self._probabilities)
         if len(block.y):
             self._note_orders(chunk[1])
             if self._form is None:
@@ -139,7 +165,13 @@ def _parts(chunk: Any) -> tuple[Any, ...]:
 
 
 def read_block(
-    X: Any, y: Any, weight: Any = None, offset: Any = None, *, wanted: Names = None
+    X: Any,
+    y: Any,
+    weight: Any = None,
+    offset: Any = None,
+    *,
+    wanted: Names = None,
+    probabilities: bool = False,
 ) -> tuple[Block, Names]:
     """Some of a data set's rows, which may be none, or lack a class."""
     require_same_index(X=X, y=y, sample_weight=weight, offset=offset)
@@ -149,17 +181,20 @@ def read_block(
     logits = () if offset is None or offset.shape[1:] == (1,) else offset.shape[1:2]
     return Block(
         X,
-        per_row("y", y, (n,)),
+        # A copy, as encoded labels are, since a stream may refill its buffers.
+        read_probabilities(y, n).copy() if probabilities else per_row("y", y, (n,)),
         read_numbers("sample_weight", weight, (n,), least=0),
         read_numbers("offset", offset, (n, *logits)),
     ), names
 
 
-def _require_known(block: Block, encoded: Array, classes: Array) -> None:
-    y = block.y
+def known_indices(block: Block, classes: Array) -> Array:
+    """Each label's index among the classes of the first pass."""
+    y, encoded = block.y, labels.encode(block.y, classes)
     known = encoded | (y == classes[0]) if len(classes) == 2 else classes[encoded] == y
     if not known.all() and (new := ~known & (block.weight is None or block.weight > 0)).any():
         raise ValueError(
             f"y holds {listed(y[new][:1])}, which it did not on the first pass. The stream changed "
             "between passes; batches() must give the same rows each time, in any order."
         )
+    return encoded

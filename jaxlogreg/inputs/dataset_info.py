@@ -14,6 +14,7 @@ from jaxlogreg.data.rows import Rows
 from jaxlogreg.inputs import labels
 from jaxlogreg.inputs.checks import may_be_rounded
 from jaxlogreg.inputs.class_order import arranged
+from jaxlogreg.inputs.fractions import require_every_class
 from jaxlogreg.inputs.frames import Names
 from jaxlogreg.inputs.problem import Problem
 from jaxlogreg.maths.arrays import Array
@@ -27,11 +28,13 @@ class Form(NamedTuple):
     width: int
     weighted: bool
     offsets: int  # for each row
+    classes: int  # if y holds the probabilities of more than two; else 2
 
     @classmethod
     def of(cls, block: Block) -> "Form":
         offsets = 0 if block.offset is None else block.offset[0].size
-        return cls(block.X.shape[1], block.weight is not None, offsets)
+        classes = block.y.shape[1] if block.y.ndim == 2 else 2
+        return cls(block.X.shape[1], block.weight is not None, offsets, classes)
 
     def require_width(self, width: int, source: str) -> None:
         if width != self.width:
@@ -42,6 +45,10 @@ class Form(NamedTuple):
         if other.weighted != self.weighted:
             has = "has weights, but these rows have none" if self.weighted else "has no weights"
             raise ValueError(f"{source} {has}. Give weights for all rows, or for none.")
+        if other.classes != self.classes:
+            raise ValueError(
+                f"y has probabilities of {other.classes} classes, but {source} has {self.classes}."
+            )
         if other.offsets != self.offsets:
             raise ValueError(
                 f"there are {other.offsets} offsets for each row, but {source} has {self.offsets}."
@@ -58,16 +65,20 @@ class DatasetInfo(NamedTuple):
     heaviest: float  # weight
 
     @classmethod
-    def of(cls, block: Block) -> tuple["DatasetInfo", Array]:
-        """With the rows' indices in its classes."""
+    def of(cls, block: Block, *, probabilities: bool = False) -> tuple["DatasetInfo", Array]:
+        """With the rows' indices in its classes, or else their probabilities."""
+        layout, form = Layout.of(block.X), Form.of(block)
+        heaviest = 1.0 if block.weight is None else float(block.weight.max())
+        if probabilities:
+            totals = class_totals(block, form.classes)[: form.classes if heaviest else 0]
+            return cls(layout, form, np.arange(len(totals)), totals, heaviest), block.y
         classes = labels.find_classes(block.y, block.weight)
         _check_so_far(classes)
         y, totals = np.zeros(len(block.y), bool), np.zeros(0)
         if len(classes):
             y = labels.encode(block.y, classes) if len(classes) > 1 else y
             totals = class_totals(block._replace(y=y), max(len(classes), 2))[: len(classes)]
-        heaviest = 1.0 if block.weight is None else float(block.weight.max())
-        return cls(Layout.of(block.X), Form.of(block), classes, totals, heaviest), y
+        return cls(layout, form, classes, totals, heaviest), y
 
     def followed_by(self, other: "DatasetInfo") -> "DatasetInfo":
         classes = _union(self.classes, other.classes)
@@ -88,6 +99,8 @@ class DatasetInfo(NamedTuple):
 
     def renumbered(self, y: Array, classes: Array) -> Array:
         """Indices in its classes as indices among more, in the dtype that `encode` gives."""
+        if y.dtype.kind == "f":  # probabilities
+            return y
         if self._differs_from(classes):
             y = self.places_among(classes)[y.astype(np.intp)]
         return y.astype(bool if len(classes) <= 2 else np.int32, copy=False)
@@ -97,11 +110,25 @@ class DatasetInfo(NamedTuple):
         totals[self.places_among(classes)] = self.totals
         return totals
 
+    def priorities(self, y: Array, weight: Array) -> Array:
+        """Row weights, with a mean of 1, under which all its classes would weigh the same."""
+        by_class = np.zeros(max(len(self.classes), 2))
+        present = np.flatnonzero(self.totals)
+        by_class[present] = self.layout.n / (len(present) * self.totals[present])
+        if y.dtype.kind != "f":
+            balanced = by_class[y.astype(np.intp)]
+        elif len(present):
+            balanced = (y if y.ndim == 2 else np.c_[1 - y, y]) @ by_class
+        else:
+            return np.zeros(len(y))
+        return balanced if weight is None else balanced * weight
+
     def check(self) -> None:
         """Refuse what no further part can mend."""
         if not (count := len(self.classes)):
             raise ValueError("The weight is zero for every row.")
         labels.check_classes(self.classes)
+        require_every_class(self.totals)
         if self.form.offsets not in (0, wanted := 1 if count == 2 else count):
             raise ValueError(
                 f"y has {count} classes, so each row's offset must hold {wanted} "

@@ -42,15 +42,22 @@ def is_joint(distributed: bool | None) -> bool:
 
 
 def read_joint(
-    data: Batches | tuple[Any, ...], class_weight: Any, *, compiled: bool, devices: Any
+    data: Batches | tuple[Any, ...],
+    class_weight: Any,
+    *,
+    compiled: bool,
+    devices: Any,
+    probabilities: bool,
 ) -> Problem:
     """`data` is this process's stream, or its X, y, weights and offsets."""
     if isinstance(data, Batches):
         surveyed = survey_stream(data, devices)
         own, names, orders = surveyed.info, data.names, data.orders
     else:
-        (block, names), orders = read_block(*data), declared_orders(data[1])
-        own, y = DatasetInfo.of(block) if len(block.y) else (None, None)
+        block, names = read_block(*data, probabilities=probabilities)
+        orders, own, y = declared_orders(data[1]), None, None
+        if len(block.y):
+            own, y = DatasetInfo.of(block, probabilities=probabilities)
     info, names = _of_all(own, names)
     info.check()
     info = info.arranged(chain.from_iterable(processes.gather("orders", orders)))

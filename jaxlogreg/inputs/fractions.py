@@ -19,18 +19,22 @@ def read_fractions(
     """The rows, the classes, and their summed weights. Without `trials`, y holds probabilities."""
     n, weight = X.shape[0], read_weights(weight, X.shape[0])
     if trials is None:
-        y = _probabilities(y, n)
+        y = read_probabilities(y, n)
     else:
         successes, trials = read_counts(y, trials, n)
         y, weight = successes / np.maximum(trials, 1), trials * (1 if weight is None else weight)
     count = 2 if y.ndim == 1 else y.shape[1]
     block = Block(X, y, weight, read_numbers("offset", offset, y.shape))
     totals = class_totals(block, count)
+    require_every_class(totals, counts=trials is not None)
+    return block, np.arange(count), totals
+
+
+def require_every_class(totals: Array, *, counts: bool = False) -> None:
     if len(empty := np.flatnonzero(totals == 0)):
         lack = f"probability for class {listed(empty.tolist())}"
-        lack = lack if trials is None else ("failures", "successes")[empty[-1]]
+        lack = ("failures", "successes")[empty[-1]] if counts else lack
         raise ValueError(f"y has no {lack} in any row with weight; a fit needs every class.")
-    return block, np.arange(count), totals
 
 
 def read_counts(successes: Any, trials: Any, n: int) -> tuple[Array, Array]:
@@ -46,7 +50,7 @@ def read_counts(successes: Any, trials: Any, n: int) -> tuple[Array, Array]:
     return successes, trials
 
 
-def _probabilities(given: Any, n: int) -> Array:
+def read_probabilities(given: Any, n: int) -> Array:
     """Shape (n,) for two classes, and otherwise (n, K) with rows that sum to 1."""
     y = as_array("y", given, np.float64)
     y = read_numbers("y", y, (n, y.shape[1]) if y.ndim == 2 and y.shape[1] > 1 else (n,))

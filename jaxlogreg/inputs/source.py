@@ -42,17 +42,25 @@ def read_source(
     if fractional:
         others = {
             "trials": probabilities and trials is not None,
-            "batches": callable(X),
-            "distributed=True": distributed,
+            "batches": callable(X) and not probabilities,
+            "distributed=True": distributed and not probabilities,
             "class_weight": class_weight is not None,
         }
         refuse_with("probabilities=True" if probabilities else "trials", others)
     batches = _as_stream(
-        X, y, sample_weight, offset, None if distributed else missing_numbers, whole=fractional
+        X,
+        y,
+        sample_weight,
+        offset,
+        None if distributed else missing_numbers,
+        probabilities=probabilities,
+        whole=fractional,
     )
     if distributed:
         data = batches or (X, y, sample_weight, offset)
-        problem = read_joint(data, class_weight, compiled=compiled, devices=devices)
+        problem = read_joint(
+            data, class_weight, compiled=compiled, devices=devices, probabilities=probabilities
+        )
     elif batches:
         problem = read_stream(batches, class_weight, devices, order)
     else:
@@ -81,6 +89,7 @@ def _as_stream(
     offset: Any,
     missing_numbers: MissingNumbers | None,
     *,
+    probabilities: bool,
     whole: bool,
 ) -> Batches | None:
     """The data as a stream, if it is to be read as one. `whole` keeps a memory map an array."""
@@ -96,7 +105,7 @@ def _as_stream(
                 raise ValueError(
                     f"With batches, {name} goes into each chunk: (X, y[, weight[, offset]])."
                 )
-        return Batches(X, missing_numbers)
+        return Batches(X, missing_numbers, probabilities=probabilities)
     if y is None:
         raise ValueError(
             "y is missing. Give X and y, or a function that returns a fresh iterator of chunks, "

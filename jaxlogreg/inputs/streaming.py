@@ -65,18 +65,13 @@ def survey_stream(batches: Batches, devices: Any, *, reuses_buffers: bool = Fals
     def encoded() -> Iterator[tuple[Block, Array, int]]:
         nonlocal info
         keys = np.zeros(0, np.uint32)
-        for number, block in enumerate(batches.read()):
-            if not len(block.y):
-                yield block, keys, 0
-                continue
-            with batches.blaming(number):
-                part, y = DatasetInfo.of(block)
-                before, info = info, info.followed_by(part) if info else part
-            if len(classes := info.classes) > len(keys):
+        for block, latest in batches.first_blocks():
+            before, info = info, latest
+            if info and len(classes := info.classes) > len(keys):
                 keys = label_keys(classes)
                 places = before.places_among(classes) if before else np.zeros(0, np.intp)
                 first_pass.reservoir.renumber(places, len(classes))
-            yield block._replace(y=part.renumbered(y, classes)), keys, _sample_size(info)
+            yield block, keys, _sample_size(info, block.y[:1].nbytes) if info else 0
 
     with own_threads():
         intact = first_pass.take_in(encoded())
@@ -85,7 +80,7 @@ def survey_stream(batches: Batches, devices: Any, *, reuses_buffers: bool = Fals
     return Surveyed(batches, first_pass, info)
 
 
-def _sample_size(info: DatasetInfo) -> int:
+def _sample_size(info: DatasetInfo, label_bytes: int) -> int:
     layout, classes = info.layout, len(info.classes)
     parameters = (layout.width + 1) * (classes if classes > 2 else 1)
     share = min(_SHARE * layout.n, _MOST_PER_PARAMETER * parameters)
@@ -93,6 +88,6 @@ def _sample_size(info: DatasetInfo) -> int:
     return int(
         min(
             size if parameters <= _MOST_PARAMETERS else _ROWS_BEYOND,
-            max(_MOST_BYTES / layout.row_bytes, 64),
+            max(_MOST_BYTES / (layout.row_bytes + label_bytes), 64),
         )
     )

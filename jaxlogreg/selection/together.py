@@ -1,8 +1,9 @@
 """Fits that share X, from their problems and options to their models."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cache, lru_cache
-from typing import NamedTuple
+from functools import cache, lru_cache, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from jaxlogreg.data.host import HostRows
 from jaxlogreg.data.resident import ResidentRows
 from jaxlogreg.data.rows import Rows
 from jaxlogreg.data.sampling import Sample, spread_evenly
+from jaxlogreg.data.targets import TargetRows
 from jaxlogreg.fitting.model import Model
 from jaxlogreg.fitting.options import Options
 from jaxlogreg.fitting.run import answer, solving, task_for
@@ -22,7 +24,8 @@ from jaxlogreg.solvers.working_set import default_solver
 from jaxlogreg.warnings import FitWarning
 
 _BYTES = 2**28  # for what the fits that run at once hold: labels, weights, factors and histories
-_MOST = 128  # fits; with more, a shared pass gains nothing further
+MOST = 128  # fits; with more, a shared pass gains nothing further
+_STREAM_SAMPLE = 50_000  # rows, roughly, whose labels a fit of a stream holds
 _OWN_SAMPLES = 8  # kept for other fits of the same rows, such as a fold's
 # A uniform sample suits a fit if its rarest class has this part of an even share, and its weights
 # are worth this part of the rows.
@@ -30,9 +33,9 @@ _COMMON, _EFFECTIVE = 0.1, 0.4
 
 
 class Fit(NamedTuple):
-    problem: Problem  # with rows from `ResidentRows.relabelled`
+    problem: Problem  # with rows from `ResidentRows.relabelled`, or `TargetRows`
     options: Options
-    like: int = 0  # fits with the same number have about the same Hessian
+    like: int = 0  # fits with the same number, and as many classes, have about the same Hessian
 
 
 def in_batches(fits: Iterable[Fit]) -> Iterator[list[Fit]]:
@@ -41,7 +44,7 @@ def in_batches(fits: Iterable[Fit]) -> Iterator[list[Fit]]:
     for fit in fits:
         batch.append(fit)
         held += (size := _bytes_for(fit))
-        if held + size > _BYTES or len(batch) == _MOST:
+        if held + size > _BYTES or len(batch) == MOST:
             yield batch
             batch.clear()
             held = 0
@@ -50,23 +53,19 @@ def in_batches(fits: Iterable[Fit]) -> Iterator[list[Fit]]:
 
 
 def fit_together(whole: Problem, fits: Sequence[Fit]) -> list[tuple[Model, FitWarning | None]]:
-    """All have as many classes. `whole` is a problem with the rows of any of them."""
+    """`whole` is a problem with the rows of any of them."""
     rows, first = whole.rows, fits[0].options
-    assert isinstance(rows, ResidentRows)
     distinct = {id(fit.problem.rows): fit.problem.rows for fit in fits}
-    blocks = [each.block for each in distinct.values() if isinstance(each, ResidentRows)]
-    shared = rows.relabelled(
-        _side_by_side([block.y for block in blocks]),
-        _side_by_side([block.weight for block in blocks]),
-        len(fits[0].problem.classes),
-    )
+    shared = _joined(rows, list(distinct.values()))
+    counts = Counter(len(fit.problem.classes) for fit in fits)
     with solving(whole):
         columns = describe(rows, centre=first.fit_intercept and not rows.sparse)
         rng = np.random.default_rng(first.seed)
-        sharing = Sharing(len(fits), _shared_pilot(rows, rng))
-        members, all_scales = [], []
-        for fit in fits:
-            task, scales = task_for(fit.problem, fit.options)
+        pilot = _shared_pilot(rows, rng) if isinstance(rows, ResidentRows) else None
+        sharing = {classes: Sharing(count, pilot) for classes, count in counts.items()}
+        members, leaders = [], dict[tuple[int, int], Fit]()
+        tasks = shared.interleaved([partial(task_for, fit.problem, fit.options) for fit in fits])
+        for fit, (task, _) in zip(fits, tasks, strict=True):
             objective = task.objective(columns)
             if objective.unpenalised[:-1].any():  # the tests for separation read its own labels
                 own = describe(task.rows, centre=False).rows
@@ -79,13 +78,25 @@ def fit_together(whole: Problem, fits: Sequence[Fit]) -> list[tuple[Model, FitWa
                 task.settings.tol,
                 rng,
                 may_ridge=task.may_ridge,
-                sharing=sharing.among(fit.like),
+                sharing=sharing[objective.classes].among(fit.like),
             )
-            members.append(Member(solver, theta, list(distinct).index(id(task.rows))))
-            all_scales.append(scales)
+            leads = leaders.setdefault((objective.classes, fit.like), fit) is fit
+            members.append(Member(solver, theta, list(distinct).index(id(task.rows)), leads))
         outcomes = solve_together(shared, members, first.settings(rows.n))
-    each = zip(fits, outcomes, all_scales, strict=True)
+    each = zip(fits, outcomes, (scales for _, scales in tasks), strict=True)
     return [answer(fit.problem, fit.options, outcome, scales) for fit, outcome, scales in each]
+
+
+def _joined(rows: Rows, others: Sequence[Any]) -> Rows:
+    """The rows with the labels and the weights of all the others, which are of their kind."""
+    if isinstance(rows, TargetRows):
+        return rows.side_by_side(others)
+    assert isinstance(rows, ResidentRows)
+    return rows.relabelled(
+        _side_by_side([other.block.y for other in others]),
+        _side_by_side([other.block.weight for other in others]),
+        max(other.classes for other in others),
+    )
 
 
 def _side_by_side(columns: Sequence[Array]) -> Array:
@@ -132,7 +143,8 @@ def _bytes_for(fit: Fit) -> float:
         factor = logits * min(rows.width, 500 if rows.sparse else 4_000) ** 2
     else:
         factor = parameters**2
-    held = rows.n * (16 if fit.problem.has_weights else 8) + 400 * parameters + 8 * factor
+    labelled = rows.n if isinstance(rows, ResidentRows) else min(rows.n, _STREAM_SAMPLE)
+    held = labelled * (16 if fit.problem.has_weights else 8) + 400 * parameters + 8 * factor
     if np.all(fit.options.l2) or not isinstance(rows, HostRows) or _is_even(rows):
         return held
     return held + min(rows.n, 20 * parameters) * rows.entries_per_row * rows.dtype.itemsize

@@ -51,6 +51,14 @@ def _sparse():
     return data, oracle.draw_labels(data, 2, rng, 40), {"l2": 1e-3}
 
 
+def probabilities(classes):
+    """The first process has none of class 0."""
+    shares = np.random.default_rng(0).dirichlet(np.ones(classes), 30_000)
+    shares[:100] = np.eye(classes)[1]
+    options = {"probabilities": True, "sample_weight": np.arange(30_000) % 3}
+    return oracle.make(30_000, 3)[0] + shares[:, :1], shares, options
+
+
 PROBLEMS = {
     "sorted by label": _sorted_by_label,
     "rare columns in one process": _rare_columns,
@@ -136,6 +144,8 @@ def cases(rank, folder):
         )
     for name, make in PROBLEMS.items():
         yield name, lambda make=make: fit_share(rank, *make())
+    for count in (2, 3):
+        yield f"{count} probabilities", lambda count=count: fit_share(rank, *probabilities(count))
     levels = pd.Categorical.from_codes(Y.astype(int), ["low", "high"], ordered=True)
     yield "ordered", lambda: fit_share(rank, X, levels, {})
     yield "no rows", lambda: fit_share(rank, X, Y, {}, shares=(0, 0, 0.5, 1))

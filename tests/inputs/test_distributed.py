@@ -13,7 +13,7 @@ from numpy.testing import assert_array_equal
 
 from jaxlogreg import fit
 from tests import oracle
-from tests.inputs.process_cases import PROBLEMS, SIZE, X, Y
+from tests.inputs.process_cases import PROBLEMS, SIZE, X, Y, probabilities
 
 
 @pytest.fixture(scope="module")
@@ -72,6 +72,14 @@ def test_all_get_the_model_of_one_process(job, name):
 @pytest.mark.parametrize("name", ["no rows", "mixed storage"])
 def test_a_process_may_have_no_rows_or_store_them_otherwise(job, name):
     assert oracle.gap(shared(next(job(name))), X, Y) <= 1e-7
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_labels_may_be_probabilities(job, classes):
+    data, shares, options = probabilities(classes)
+    joint, alone = shared(next(job(f"{classes} probabilities"))), fit(data, shares, **options)
+    assert joint.status == "converged"
+    assert joint.history.objective[-1] == pytest.approx(alone.history.objective[-1], rel=2e-7)
 
 
 def test_a_process_may_use_an_accelerator(job):

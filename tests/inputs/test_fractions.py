@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose
 from scipy.special import softmax
 
 import jaxlogreg as jl
+from tests.chunking import chunked
 
 
 def soft(n, classes):
@@ -90,6 +91,64 @@ def test_bad_labels_are_refused(y, options, message):
         jl.fit([[0], [1], [2]], y, **options)
 
 
-def test_a_stream_is_refused():
+@pytest.mark.parametrize("classes", [2, 4])
+@pytest.mark.parametrize(
+    ("n", "storage", "weighted", "options"),
+    [
+        (200, np.asarray, False, {}),
+        (30_000, np.float32, True, {"l2": 1e-4}),
+        (30_000, np.asarray, False, {}),
+        (200, scipy.sparse.csr_array, True, {"l1": 0.01}),
+        (200, np.asarray, True, {"devices": jax.local_devices()[:1]}),
+    ],
+)
+def test_a_stream_gives_the_fit_of_the_array(classes, n, storage, weighted, options):
+    (X, P), weight = soft(n, classes), np.arange(n) % 4 if weighted else None
+    order = np.argsort(P[:, 0])  # so that the first chunks lack a class
+    X, P = storage(X[order]), P[order]
+    ours = jl.fit(chunked(X, P, weight, chunks=3), probabilities=True, **options)
+    reference = jl.fit(X, P, probabilities=True, sample_weight=weight, **options)
+    assert (ours.status, ours.classes.tolist()) == ("converged", [*range(classes)])
+    assert_allclose(ours.history.objective[-1], reference.history.objective[-1], rtol=1e-6)
+    assert_allclose(ours.predict_proba(X), reference.predict_proba(X), atol=2e-3)
+    assert_allclose(ours.class_totals, reference.class_totals)
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_a_stream_of_probabilities_serves_sgd_and_summary(classes):
+    (X, P), weight = soft(400, classes), np.arange(400) % 4
+    batches, model = chunked(X, P, weight), jl.fit(X, P, sample_weight=weight, probabilities=True)
+    assert jl.fit(batches, probabilities=True, solver="sgd").status == "converged"
+    assert str(model.summary(batches)) == str(model.summary(X, P, sample_weight=weight))
+
+
+def test_a_stream_may_refill_its_probabilities():
+    (X, P), buffer = soft(2_000, 2), np.empty(100)
+
+    def batches():
+        for i in range(0, len(X), 100):
+            buffer[:] = P[i : i + 100, 1]
+            yield X[i : i + 100], buffer
+
+    reference = jl.fit(X, P, probabilities=True)
+    assert_allclose(jl.fit(batches, probabilities=True).coef, reference.coef, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "message"),
+    [
+        ([0, 1], [0.2, 1.5], "chunk 1.*1.5 in row 1"),
+        ([0, 1], [np.nan, 0], "chunk 1.*nan in row 0"),
+        ([0, 1], [[1, 0], [0.5, 0.4]], "chunk 1.*0.9 in row 1.*sum"),
+        ([0, 1], np.eye(3)[:2], "chunk 1.*of 3 classes, but the first chunk has 2"),
+        (np.eye(3)[:2], np.eye(3)[:2], "no probability for class 2"),
+    ],
+)
+def test_bad_probabilities_in_a_stream_are_named(first, second, message):
+    with pytest.raises(ValueError, match=message):
+        jl.fit(lambda: [([[0], [1]], first), ([[2], [3]], second)], probabilities=True)
+
+
+def test_a_stream_takes_no_trials():
     with pytest.raises(ValueError, match="cannot be used with batches"):
-        jl.fit(lambda: [soft(50, 2)], probabilities=True)
+        jl.fit(lambda: [([[0], [1]], [1, 2])], trials=3)

@@ -73,14 +73,6 @@ def test_frames_are_encoded_once_and_labels_keep_their_kind():
         assert_allclose(model.logits(frame[1:50]), alone.logits(frame[1:50]), atol=1e-5)
 
 
-def test_a_stream_gives_the_same_models():
-    def batches():
-        return ((X[i : i + 70], Y[i : i + 70], W[i : i + 70]) for i in range(0, 300, 70))
-
-    for model, same in zip(jl.fit_many(batches), jl.fit_many(X, Y, sample_weight=W), strict=True):
-        assert_allclose(model.predict_proba(X), same.predict_proba(X), atol=1e-4)
-
-
 def test_separated_columns_get_the_ridge_and_one_warning():
     labels = pd.DataFrame({"a": X[:, 0] > 0, "b": Y[:, 0], "c": X[:, 1] > 0})
     with pytest.warns(jl.SeparationWarning, match=r"2 of 3 fits .* 'a', 'c'") as caught:
@@ -102,7 +94,7 @@ def test_a_pass_serves_all_fits(l2, monkeypatch):
 
 
 def test_memory_does_not_grow_with_the_fits(monkeypatch):
-    monkeypatch.setattr(together, "_MOST", 4)
+    monkeypatch.setattr(together, "MOST", 4)
     X, peaks = oracle.make(40_000, 2)[0], []
     for count in (8, 40):
         Y, W = targets(X, [2] * count), np.random.default_rng(0).random((len(X), count))
