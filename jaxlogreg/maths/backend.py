@@ -87,15 +87,20 @@ def invert_lower(lower: Array) -> Array:
     return get_lapack_funcs("trtri", [lower])(lower.T, overwrite_c=True)[0].T
 
 
-def solve_within(matrix: Array, active: Array, vector: Array) -> Array:
-    """Solve the equations marked `active`, of a unit-diagonal matrix; other entries are 0."""
+def solve_within(matrix: Array, active: Array, vector: Array, factors: dict[bytes, Any]) -> Array:
+    """Solve the equations marked `active`, of a unit-diagonal matrix; other entries are 0.
+
+    NumPy keeps the last factor in `factors`, for the next call with this matrix.
+    """
     if isinstance(matrix, jax.Array):
         lower = cholesky(plus_diagonal(matrix * active * active[:, None], ~active))[0]
         return jax.scipy.linalg.cho_solve((lower, True), vector * active)
-    solution, places = np.zeros(len(vector)), np.flatnonzero(active)
+    solution, places, key = np.zeros(len(vector)), np.flatnonzero(active), active.tobytes()
     if len(places):
-        upper = cholesky(matrix.take(places, 0).take(places, 1))[0].T
-        solution[places] = get_lapack_funcs("potrs", [upper])(upper, vector[places])[0]
+        if key not in factors:
+            factors.clear()
+            factors[key] = cholesky(matrix.take(places, 0).take(places, 1))[0].T
+        solution[places] = get_lapack_funcs("potrs", [matrix])(factors[key], vector[places])[0]
     return solution
 
 

@@ -87,13 +87,15 @@ def bound(
         moved, sizes = pack(Params(*parts[:2])), pack(Params(*parts[2:]))
         gradient = (point.gradient + moved) * objective.fitted
         remainder = objective.subgradient(theta, gradient + 2 * objective.l2 * step)
-        noise, limit = _NOISE * objective.eps * sizes, rounding(objective) * sizes
+        noise = _NOISE * objective.eps * sizes
+        # Outside the factor, no curvature shows what an excused remainder could hide.
+        limit = xp.where(outside, noise, rounding(objective) * sizes)
         if theta.ndim == 2:  # the class that the factor holds still gets all the others' errors
             limit = xp.where(pinned, limit.sum(0), limit)
         # An L2 penalty pays in full for the remainder outside the factor. So it does in float32
         # if a move was cut short, for then the factor may overstate the curvature.
         paid = (objective.l2 > 0) & (outside | ((cut > 0) & (objective.dtype == np.float32)))
-        excused = xp.where(paid | outside, 0, xp.clip(remainder, -limit, limit))
+        excused = xp.where(paid, 0, xp.clip(remainder, -limit, limit))
         curvature = xp.maximum(factor.diagonal, sizes**2 / xp.maximum(sizes[..., -1].mean(), 1e-30))
         allowance = abs(dot(excused, factor.apply(objective, excused))) + dot(noise**2, variances)
         allowance += objective.eps**2 * dot(theta**2, curvature)

@@ -1,6 +1,7 @@
 """The rough centre and spread of each column, from a few rows."""
 
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import jax.numpy as jnp
 import numpy as np
@@ -50,8 +51,20 @@ def describe_traced(X: Array, dtype: np.dtype, *, centre: bool) -> Columns:
     return Columns(shift, spread, jnp.hypot(spread, middle - shift))
 
 
+_described: WeakKeyDictionary[Rows, tuple[bool, Columns]] = WeakKeyDictionary()
+
+
 def describe(rows: Rows, *, centre: bool) -> Columns:
-    """Describe the columns, and with `centre` shift those whose mean would swamp their spread."""
+    """Describe the columns, and with `centre` shift those whose mean would swamp their spread.
+
+    The result is kept as long as the rows are, for the other fits of a path.
+    """
+    if rows not in _described or _described[rows][0] != centre:
+        _described[rows] = centre, _describe(rows, centre)
+    return _described[rows][1]
+
+
+def _describe(rows: Rows, centre: bool) -> Columns:
     most = ROWS if rows.sparse else min(ROWS, max(_ENTRIES // max(rows.width, 1), ROWS // 4))
     block = rows.pilot(
         rows.n if rows.in_memory and rows.n < 20 * most else most, np.random.default_rng(0)

@@ -22,7 +22,6 @@ _AT_ONCE = 12  # passes; a dearer preconditioner waits until the steps prove slo
 _SPARSE_BLOCK = 500  # columns; beyond these most entries of a block would be zero
 _SPARSE_ENTRY, _ROW, _PARAMETER = 8, 30, 60  # an indexed entry; a logit's loss; a step's vectors
 _LEAST_PER_PARAMETER = 20  # rows of a sample
-_L1_FACTORS = 6  # the steps of an L1 fit factor parts of the Hessian, worth about so many whole
 _CONTRACTION = 1.25  # times parameters / rows: the share of the gap that a pass leaves
 _SAMPLE_READS = 9  # to fetch a row of the sample, solve the sample, and work out the bound
 
@@ -61,8 +60,8 @@ def rungs(objective: Objective, tol: float, memory: float) -> list[Rung]:
             found.append(Rung(reads + classes * each, columns, classes))
     if 40 * prod(objective.shape) ** 2 <= 2 * memory:
         cost = dense_cost(objective, sample_size(objective, tol, memory))
-        if objective.l1 is not None:
-            cost += _L1_FACTORS * _factor_work(objective) / work
+        if objective.l1 is not None:  # each change of the active set is factored anew
+            cost += _factor_work(objective) / work
         found.append(Rung(cost, dense=True))
     kept = [found[-1]]
     for rung in reversed(found[:-1]):
@@ -98,8 +97,8 @@ def sample_size(objective: Objective, tol: float, memory: float) -> int:
     n / m.
     """
     n, parameters = objective.rows.n, prod(objective.shape)
-    size, most = max(_LEAST_PER_PARAMETER * parameters, SMALL // 2), most_rows(objective, memory)
-    if n <= max(SMALL, 2 * size) or size > most:
+    size = max(_LEAST_PER_PARAMETER * parameters, SMALL // 2)
+    if n <= 2 * size or size > (most := most_rows(objective, memory)):
         return n
 
     def passes(size: int) -> float:

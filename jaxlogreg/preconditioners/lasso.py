@@ -32,6 +32,7 @@ class Lasso(NamedTuple):
     unit: Array  # F's Hessian, scaled to a unit diagonal
     scale: Array
     at: Array
+    factors: dict[bytes, Any]  # see `solve_within`
 
     def minimise(self, objective: Objective, point: Point) -> Array:
         """The step to the minimum of the model."""
@@ -55,7 +56,7 @@ class Lasso(NamedTuple):
             may_enter = search.solved | (search.count == 0)
             signs = xp.where(may_enter & (excess > least), -xp.sign(gradient), signs)
             pull = gradient + penalty * signs
-            step = -solve_within(unit, always | (signs != 0), pull)
+            step = -solve_within(unit, always | (signs != 0), pull, self.factors)
             crossings = xp.where(step * signs < 0, -x / xp.where(step == 0, 1, step), xp.inf)
             lengths = xp.append(xp.minimum(crossings.min(), 1), 0.5 ** xp.arange(_HALVINGS))[
                 :, None
@@ -93,4 +94,4 @@ class Lasso(NamedTuple):
 def build(sample: Objective, theta: Array, *, floor: Any = None) -> Lasso:
     """In the widest float there is, since nothing makes up for errors in this matrix."""
     wide = sample.in_float64() if sample.xp is np else sample
-    return Lasso(*dense.equilibrated(sample, hessian.matrix(wide, theta, floor=floor)), theta)
+    return Lasso(*dense.equilibrated(sample, hessian.matrix(wide, theta, floor=floor)), theta, {})

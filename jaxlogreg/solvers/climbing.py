@@ -228,7 +228,7 @@ class Ladder:
                 factor, self._precise = self._precise_factor(point.theta), True
             return loop.prove(objective, self._sample, factor, point, goal)
         few = free is not None and not len(free)
-        sample = self._uniform(loop.PROOF_ROWS if few else objective.rows.n)
+        sample = self._uniform(loop.proof_rows(objective) if few else objective.rows.n)
         return loop.prove(objective, sample, None, point, goal, () if free is None else free)
 
     def prove_anew(self, other: Objective, point: Point, goal: float) -> bound.Bound:

@@ -28,7 +28,8 @@ _SAMPLE_ERROR = 0.1
 _SAMPLE_RIDGE = 0.02  # rows' worth; a sample may be separable where the data is not
 _SAMPLE_STEPS = 30
 _SAMPLED_BUILDS = 3  # then the Hessian is taken from all rows
-PROOF_ROWS = 4_000  # for a bound that moves only the unpenalised entries
+_CLOSER = 100  # times, to the optimum, in each of two more tries at a dual point strictly inside
+_PROOF_ROWS = 25, 4_000  # for a bound that moves only the intercept: a tenth of all, within these
 
 type Build = Callable[[Array, Any], Preconditioner]
 type Prove = Callable[[Preconditioner, Point, Any], tuple[Bound, dense.Dense]]
@@ -97,7 +98,7 @@ def minimise(
         run = _recorded(objective, run._replace(history=objective.xp.zeros((record, 3))))
     for (rung, sample), after in zip(stages, [*stages[1:], None], strict=True):
         whole = sample.rows.n == rows.n
-        proving = sample if rung.dense else objective.on(rows.pilot(PROOF_ROWS, None))
+        proving = sample if rung.dense else objective.on(rows.pilot(proof_rows(objective), None))
         run = descend(
             objective,
             run._replace(looseness=np.float64(rows.n / sample.rows.n if rung.dense else 1)),
@@ -114,6 +115,12 @@ def minimise(
         if after:  # only all rows can tell collinear columns from separated rows
             run = run._replace(done=run.done & has_optimum(objective, run, 0))
     return run
+
+
+def proof_rows(objective: Objective) -> int:
+    """The size of the sample whose probabilities move, in a bound without a Hessian."""
+    least, most = _PROOF_ROWS
+    return min(max(objective.rows.n // 10, least * objective.classes), most)
 
 
 def has_optimum(objective: Objective, run: Run, collinear: Any) -> Any:
@@ -186,7 +193,8 @@ def descend(
     `reads` are the passes that one build, and one read of the proof's sample, count for. With
     `polish`, small data is solved beyond `tol`, as on the host.
     """
-    xp = objective.xp
+    xp, most_looseness = objective.xp, _CLOSER**2 * run.looseness
+    undecided = objective.unpenalised[:-1].any()
 
     def goal(point: Point) -> Any:
         return tol * point.value / (1 + tol)
@@ -228,14 +236,18 @@ def descend(
         if prove:
             wanted = near | stuck | (new.iterations >= max_iter)
             found, factor = prove(preconditioner, point, select(wanted, goal(point), xp.inf))
+            proved = wanted & (found.gap <= goal(point))
+            # Further steps may yet show that an optimum exists.
+            unsure = proved & undecided & ~found.interior & (run.looseness < most_looseness)
+            looseness = select(
+                unsure, _CLOSER * run.looseness, step.looseness(xp, state, found, run.looseness)
+            )
             new = new._replace(
                 gap=xp.minimum(found.gap, run.gap),
-                done=wanted & (found.gap <= goal(point)),
+                done=proved & ~unsure,
                 interior=found.interior & rung.dense,
                 deficiency=xp.where(factor.weak, factor.deficiency, 0),
-                looseness=select(
-                    near, step.looseness(xp, state, found, run.looseness), run.looseness
-                ),
+                looseness=select(near, looseness, run.looseness),
                 passes=new.passes + reads[1] * found.reads,
             )
         return new, builds + 1, stuck | climbs | (new.iterations >= max_iter)
