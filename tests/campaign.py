@@ -17,6 +17,7 @@ from jaxlogreg import FitWarning, fit
 from tests import awkward, oracle
 
 _ORACLE_ERROR = 1e-11  # the rounding of its own objective, on the worst of these problems
+_ORACLE_PARAMETERS = 600  # with more, its solving from scratch takes minutes
 
 
 def problem(seed, largest=40_000):
@@ -77,22 +78,31 @@ def verdict(X, y, options):
         model = fit(X, y, **options)
     X = X.toarray() if sp.issparse(X) else X
     free = not (options.get("l2") or options.get("l1"))
-    separable = free and is_separable(X, y, options.get("fit_intercept", True))
+    separable = free and (
+        classifies_all(model, X, y) or is_separable(X, y, options.get("fit_intercept", True))
+    )
     if (model.status == "separated") != separable and model.status in ("converged", "separated"):
         return f"FALSELY {model.status.upper()}", model
     options = options | {"l2": model.l2 + model.ridge}
     if not model.gap < np.inf:
         return model.status + " without a proof" * np.any(model.ridge).item(), model
-    if "l1" in options:
+    if "l1" in options or model.coef.size > _ORACLE_PARAMETERS:  # Newton's method, from the model
         centre = np.median(X, 0).astype(float)
         theta = reference.as_theta(model.coef, model.intercept + model.coef @ centre)
-        best = reference.minimum(Problem(X - centre, y, options["l2"], options["l1"]), theta)
+        best = reference.minimum(Problem(X - centre, y, options["l2"], model.l1), theta)
     else:
         best = oracle.objective(oracle.optimum(X, y, **options)[1], X, y, **options)
     gap = oracle.objective(model.params, X, y, **options) / best - 1
     if gap > model.gap + _ORACLE_ERROR or (model.status == "converged" and model.gap > 1e-7):
         return f"A GAP OF {gap:.1e}, ABOVE {model.gap:.1e}", model
     return model.status, model
+
+
+def classifies_all(model, X, y):
+    """Whether the model's own coefficients show separation, which spares a large program."""
+    z = X.astype(np.float64) @ np.atleast_2d(model.coef).T + model.intercept
+    z = np.c_[np.zeros(len(z)), z] if z.shape[1] == 1 else z
+    return bool(((z[np.arange(len(y)), y][:, None] > z + 0.1).sum(1) == z.shape[1] - 1).all())
 
 
 def is_separable(X, y, fit_intercept):

@@ -229,9 +229,17 @@ def _trial(objective: Objective, preconditioner: Preconditioner, line: Line) -> 
     """With L1, coefficients stop where they reach zero, unless the model has chosen their signs."""
     theta = line.base.theta
     trial = objective.centre(theta + line.length * line.direction)
-    if objective.l1 is None or isinstance(preconditioner, Lasso):
+    if objective.l1 is None:
         return trial
-    return objective.xp.where((trial * theta < 0) & (objective.l1 > 0), 0, trial)
+    xp, classes = objective.xp, objective.logits_per_row
+    if not isinstance(preconditioner, Lasso):
+        trial = xp.where((trial * theta < 0) & (objective.l1 > 0), 0, trial)
+    if classes == 1:
+        return trial
+    # Subtracting a column's median over the classes changes no probability, and lowers |w|_1 most.
+    ordered = xp.sort(trial, axis=0)
+    median = xp.clip(0, ordered[(classes - 1) // 2], ordered[classes // 2])
+    return trial - median * ((objective.l1 > 0) & (objective.l2 == 0))
 
 
 def _shorter(xp: Any, rise: Any, derivative: Any, sy: Any) -> Any:

@@ -26,8 +26,10 @@ def default_solver(objective: Objective, tol: float, *args: Any, **options: Any)
     """`Auto`, on a working set if the Hessian of all columns is dear."""
     wide = objective.l1 is not None and objective.width > 2 * _LEAST_COLUMNS
     wide = wide and not ladder.rungs(objective, tol or 1e-15, objective.rows.spare_bytes)[0].dense
-    plain = not wide or objective.unpenalised[:-1].any()
-    return (Auto if plain else WorkingSet)(objective, tol, *args, **options)
+    if not wide or objective.unpenalised[:-1].any():
+        return Auto(objective, tol, *args, **options)
+    # Its bound is of the first order in the gradient's error, so float32 could not prove `tol`.
+    return WorkingSet(objective.in_float64(), tol, *args, **options)
 
 
 class WorkingSet(Auto):

@@ -129,3 +129,12 @@ def test_probabilities_and_bad_values_inside_shard_map():
 def test_bad_shapes_are_named(options, message):
     with pytest.raises(ValueError, match=message):
         jl.solve(X, Y, **options)
+
+
+def test_an_optimum_is_shown_beside_a_few_far_rows():
+    """The bound reaches tol a step before its dual point lies strictly inside."""
+    rng = np.random.default_rng(0)
+    data = np.c_[rng.standard_normal((700, 2)), rng.lognormal(0, 1.3, 700)]
+    y = rng.logistic(size=700) < data @ [1, -1, 0.3] - 0.5
+    weights = rng.multinomial(700, np.full(700, 1 / 700), size=300)
+    assert jax.vmap(lambda weight: jl.solve(data, y, sample_weight=weight))(weights).converged.all()
