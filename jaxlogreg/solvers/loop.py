@@ -139,10 +139,16 @@ def solve_sample(
     """By default roughly, and always with a slight ridge, given the columns' typical sizes."""
     sample, n = with_slight_ridge(sample, typical), sample.rows.n
     rung = Rung(ladder.dense_cost(sample, n), dense=True)
-    waiting = [first] if first else []
+    waiting, rough = [first] if first else [], True
 
     def build(theta: Array, floor: Any) -> Preconditioner:
-        return waiting.pop() if waiting else ladder.build(rung, sample, sample, theta, floor)
+        nonlocal rough
+        built = (
+            waiting.pop() if waiting else ladder.build(rung, sample, sample, theta, floor, rough)
+        )
+        if sample.xp is np and isinstance(built, dense.Dense) and built.weak:
+            rough = False  # float32 products would leave the next factor as weak
+        return built
 
     run, tol = (
         Run.at(sample, theta, ladder.history_length(sample)),
