@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 
-def listed(items: Sequence[Any], most: int = 12) -> str:
+def listed(items: Sequence[Any] | np.ndarray, most: int = 12) -> str:
     """Quoted, so that a name cannot pass for part of the message or act on a terminal."""
     shown = ", ".join(
         repr(item.item() if isinstance(item, np.generic) else item) for item in items[:most]

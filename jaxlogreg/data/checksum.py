@@ -5,6 +5,7 @@ a sum of floats would change with the order. It is there to catch accidents, and
 """
 
 from functools import lru_cache
+from typing import Any
 
 import jax
 import numpy as np
@@ -14,7 +15,7 @@ from jaxlogreg.data.device import DeviceRows
 from jaxlogreg.data.host import host_rows
 from jaxlogreg.data.placement import where_it_lies
 from jaxlogreg.data.rows import Cost, Rows
-from jaxlogreg.maths.arrays import Array, csr_view, namespace
+from jaxlogreg.maths.arrays import Array, Matrix, csr_view, namespace
 from jaxlogreg.maths.sums import Block
 
 MODULUS = 2**32
@@ -27,7 +28,7 @@ def chunk_checksum(block: Block, keys: Array) -> int:
     return int(_of_block(block, keys)[0])
 
 
-def checksum(rows: Rows, keys: Array = None) -> int:
+def checksum(rows: Rows, keys: Array | None = None) -> int:
     """The checksum that the rows know, or else one from a pass, with these keys for the classes."""
     if (known := getattr(rows, "checksum", None)) is not None:
         return known
@@ -55,10 +56,10 @@ def _of_block(block: Block, keys: Array) -> tuple[Array]:
     return (hashes.sum(dtype=np.uint32),)
 
 
-def _row_hashes(X: Array) -> Array:
+def _row_hashes(X: Matrix) -> Array:
     size = X.dtype.itemsize
     multipliers = _multipliers(X.shape[1], max(size, 4))
-    bits = (X.data if issparse(X) else X).view(f"u{size}")
+    bits: Any = (X.data if issparse(X) else X).view(f"u{size}")
     if size >= 4:  # a product keeps nothing of the top bit but itself, so two signs would cancel
         folded = bits >> 4 * size
         folded ^= bits

@@ -16,7 +16,7 @@ from scipy.sparse import csr_array
 
 from jaxlogreg import cuda
 from jaxlogreg.data.parcel import Parcel
-from jaxlogreg.maths.arrays import Array
+from jaxlogreg.maths.arrays import Array, Matrix
 from jaxlogreg.maths.sparse import Csr
 from jaxlogreg.maths.sums import Block
 
@@ -110,7 +110,7 @@ def fetch_rows(block: Block) -> Block:
     return block._replace(X=block.X.on_host()) if isinstance(block.X, Csr) else block
 
 
-def send(X: Array, device: Any) -> Array:
+def send(X: Any, device: Any) -> Any:
     with own_mode():
         return jax.device_put(X, device)
 
@@ -140,7 +140,7 @@ def accelerates(device: Any) -> bool:
     return device.platform != HOST
 
 
-def on_accelerator(array: Array) -> bool:
+def on_accelerator(array: Matrix | Csr) -> bool:
     array = array.values if isinstance(array, Csr) else array
     return isinstance(array, jax.Array) and accelerates(next(iter(array.devices())))
 

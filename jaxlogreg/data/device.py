@@ -68,7 +68,7 @@ class DeviceRows(ResidentRows):
             _pass, data, args, loop=loop, function=function, size=size
         )
 
-    def take(self, indices: Array) -> Block:
+    def take(self, indices: np.ndarray) -> Block:
         if self.in_memory:
             return self.block.select(indices)
         return fetch_rows(ask(_select, *self._selection(indices))).select(slice(len(indices)))
@@ -83,7 +83,7 @@ class DeviceRows(ResidentRows):
         else:
             yield shuffled_whole(self.placed, self.block, batch_size, rng)
 
-    def relabelled(self, y: Array, weight: Array, classes: int) -> Self:
+    def relabelled(self, y: Array, weight: Array | None, classes: int) -> Self:
         other = super().relabelled(y, weight, classes)
         vars(other).pop("placed", None)
         return other
@@ -109,13 +109,15 @@ class DeviceRows(ResidentRows):
             return fetch(self.block._replace(X=None))._replace(X=self._X)
         return self.on_host()
 
-    def _sample(self, indices: Array, chance: Array, scores: Array = None) -> Sample:
+    def _sample(
+        self, indices: np.ndarray, chance: np.ndarray, scores: np.ndarray | None = None
+    ) -> Sample:
         if not self.accelerated:
             return super()._sample(indices, chance, scores)
         X, *rest = compute(_select, *self._selection(indices))
-        return Sample(Block(X, *fetch(tuple(rest))), chance, scores).with_padding()
+        return Sample.padded(Block(X, *fetch(tuple(rest))), chance, scores)
 
-    def _selection(self, indices: Array) -> tuple[Block, Array]:
+    def _selection(self, indices: np.ndarray) -> tuple[Block, np.ndarray]:
         """The arguments of `_select`."""
         data = self.placed
         if not self.sparse:
@@ -169,7 +171,7 @@ def sent(sample: Sample, device: Any) -> Sample:
     return sample._replace(block=sample.block._replace(X=X))
 
 
-def _padded(indices: Array, filler: int) -> Array:
+def _padded(indices: np.ndarray, filler: int) -> np.ndarray:
     padded = np.full(rounded_up(len(indices)), filler, np.int64)
     padded[: len(indices)] = indices
     return padded
@@ -180,7 +182,7 @@ def _select(data: Block, indices: Array) -> Block:
     return block._replace(X=block.X.tocsr()) if isinstance(block.X, Entries) else block
 
 
-def _seed(rng: np.random.Generator) -> Array:
+def _seed(rng: np.random.Generator) -> np.ndarray:
     return rng.integers(2**32, size=(), dtype=np.uint32)
 
 
@@ -190,13 +192,13 @@ def _pass(
     return loop(lambda block: function(block, *args), data, size)
 
 
-def _permutation(y: Array, seed: Array) -> Array:
+def _permutation(y: jax.Array, seed: jax.Array) -> jax.Array:
     order = jnp.arange(len(y), dtype=np.int64 if len(y) >= 2**31 else np.int32)
     keys = jax.random.bits(jax.random.key(seed), order.shape, np.uint32)
     return jax.lax.sort_key_val(keys, order)[1]
 
 
-def _drawn(scores: Array, seed: Array, *, sizes: tuple[int, ...]) -> tuple[Array, Any]:
+def _drawn(scores: jax.Array, seed: jax.Array, *, sizes: tuple[int, ...]) -> tuple[jax.Array, Any]:
     """Which rows are drawn; then their count, the thresholds, and if all scores are finite."""
     uniforms = 1 - jax.random.uniform(jax.random.key(seed), scores.shape[1:], np.float32)
     priorities = PrioritySampler.bounded(scores) / uniforms
@@ -207,6 +209,6 @@ def _drawn(scores: Array, seed: Array, *, sizes: tuple[int, ...]) -> tuple[Array
     return won, (won.sum(), thresholds, jnp.isfinite(scores).all())
 
 
-def _listed(won: Array, scores: Array, *, room: int) -> tuple[Array, Array]:
+def _listed(won: jax.Array, scores: jax.Array, *, room: int) -> tuple[Array, Array]:
     indices = first_true(won, room)
     return indices, PrioritySampler.bounded(scores[:, indices])

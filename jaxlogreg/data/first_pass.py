@@ -4,6 +4,8 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from jaxlogreg.data import prefetch, threads
 from jaxlogreg.data.checksum import chunk_checksum
 from jaxlogreg.data.compiled import on_accelerator
@@ -13,7 +15,6 @@ from jaxlogreg.data.reservoir import Reservoir
 from jaxlogreg.data.resident import ResidentRows
 from jaxlogreg.data.rows import Cost
 from jaxlogreg.data.verification import Checksums
-from jaxlogreg.maths.arrays import Array
 from jaxlogreg.maths.sums import Block
 
 
@@ -29,7 +30,7 @@ class FirstPass:
         self._devices = devices
         self.device: Any = None  # the first that works on a chunk
 
-    def take_in(self, chunks: Iterable[tuple[Block, Array, int]]) -> bool:
+    def take_in(self, chunks: Iterable[tuple[Block, np.ndarray, int]]) -> bool:
         """The first pass. Returns False if it is void: a chunk was overwritten while in use.
 
         Each chunk comes with the checksum's keys for the classes so far, and the size of sample
@@ -37,7 +38,7 @@ class FirstPass:
         """
         watch, intact = prefetch.ReuseWatch(), True
 
-        def task(part: Block, keys: Array) -> tuple[int, int]:
+        def task(part: Block, keys: np.ndarray) -> tuple[int, int]:
             return len(part.y), chunk_checksum(part, keys) if len(keys) else 0
 
         def tasks() -> Iterator[tuple[list[prefetch.Task], int]]:

@@ -30,8 +30,8 @@ _TEMPORARIES = 6  # arrays of the logits' size that a block function holds at on
 class HostRows(ResidentRows):
     """A NumPy array of any numeric dtype and any strides."""
 
-    def sum(self, function: BlockFunction, *args: Any, cost: Cost) -> tuple[Array, ...]:
-        def over(spans: Sequence[slice]) -> list[Array]:
+    def sum(self, function: BlockFunction, *args: Any, cost: Cost) -> tuple[np.ndarray, ...]:
+        def over(spans: Sequence[slice]) -> list[np.ndarray]:
             return add_up(function(self._read(span), *args) for span in threads.while_wanted(spans))
 
         self.meter.passes += 1
@@ -39,15 +39,15 @@ class HostRows(ResidentRows):
             return tuple(_widened(function(self._read(spans[0]), *args)))
         return tuple(add_up(iter(threads.in_ranges(over, spans))))
 
-    def map(self, function: BlockFunction, *args: Any, cost: Cost) -> Array:
-        def over(spans: Sequence[slice]) -> list[Array]:
+    def map(self, function: BlockFunction, *args: Any, cost: Cost) -> np.ndarray:
+        def over(spans: Sequence[slice]) -> list[np.ndarray]:
             return [function(self._read(span), *args) for span in threads.while_wanted(spans)]
 
         self.meter.passes += 1
         parts = [part for done in threads.in_ranges(over, self._spans(cost)) for part in done]
         return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=-1)
 
-    def take(self, indices: Array) -> Block:
+    def take(self, indices: np.ndarray) -> Block:
         X = self.block.X
         source, axis = (X.T, 1) if self._column_major() else (X, 0)
         if not source.flags.c_contiguous:  # `take` would copy all of it first
@@ -65,7 +65,9 @@ class HostRows(ResidentRows):
             threads.in_ranges(fill, range(len(taken)))
         return self.block.beside(taken.T if axis else taken, indices)
 
-    def shuffled(self, batch_size: int, rng: np.random.Generator) -> Iterator[tuple[Block, Array]]:
+    def shuffled(
+        self, batch_size: int, rng: np.random.Generator
+    ) -> Iterator[tuple[Block, np.ndarray]]:
         self.meter.passes += 1
         return shuffled_buffers(self.block, batch_size, rng)
 
@@ -119,10 +121,12 @@ class HostRows(ResidentRows):
 class SparseRows(HostRows):
     """A CSR array, whose entries may be unsorted or repeated. SciPy's products release the lock."""
 
-    def take(self, indices: Array) -> Block:
+    def take(self, indices: np.ndarray) -> Block:
         return self.block.select(indices)
 
-    def shuffled(self, batch_size: int, rng: np.random.Generator) -> Iterator[tuple[Block, Array]]:
+    def shuffled(
+        self, batch_size: int, rng: np.random.Generator
+    ) -> Iterator[tuple[Block, np.ndarray]]:
         self.meter.passes += 1
         yield shuffled_whole(self._placed, self.block, batch_size, rng)
 
@@ -158,7 +162,7 @@ def host_rows(block: Block, classes: int, meter: Meter | None = None) -> HostRow
     return (HostRows if isinstance(block.X, np.ndarray) else SparseRows)(block, classes, meter)
 
 
-def add_up(results: Iterator[Sequence[Array]]) -> list[Array]:
+def add_up(results: Iterator[Sequence[Any]]) -> list[np.ndarray]:
     """The sums, in float64, of corresponding arrays. The first of them may be overwritten."""
     totals = _widened(next(results))
     for result in results:
@@ -167,5 +171,5 @@ def add_up(results: Iterator[Sequence[Array]]) -> list[Array]:
     return totals
 
 
-def _widened(parts: Sequence[Array]) -> list[Array]:
+def _widened(parts: Sequence[Array]) -> list[np.ndarray]:
     return [np.asarray(part, np.float64) for part in parts]

@@ -32,7 +32,7 @@ _ROUND_BYTES = 2**23  # of rows gathered at a time for minibatches
 class JointRows(Rows):
     in_memory = False
 
-    def __init__(self, local: Rows | None, layout: Layout, class_totals: Array) -> None:
+    def __init__(self, local: Rows | None, layout: Layout, class_totals: np.ndarray) -> None:
         """`local` is None where a process has no rows with weight; the rest describes all rows."""
         self.n, self.width, self.dtype, self.sparse, self.entries_per_row = layout
         self.class_totals, self.meter = class_totals, Meter()
@@ -110,7 +110,7 @@ class JointRows(Rows):
             share = local.n if size >= self.n else max(int(size * shares.mean()), _LEAST_ROWS)
             sample = self._portable(local.pilot(share, _own_generator(seed))._replace(scores=None))
         joint = _gathered(sample)
-        return joint._replace(chance=None) if (joint.chance == 1).all() else joint
+        return joint._replace(chance=None) if np.all(joint.chance == 1) else joint
 
     def _draw(
         self, sizes: Sequence[int], seed: int, score: BlockFunction, args: Any, cost: Cost
@@ -122,6 +122,8 @@ class JointRows(Rows):
         rng, scores, uniforms = _own_generator(seed), np.zeros((len(sizes), 0)), np.zeros(0)
         if self._local:
             sample = self._portable(self._local.draw(sizes, rng, score, *args, cost=cost))
+            assert sample.scores is not None
+            assert sample.chance is not None
             # A row that was drawn had a uniform below its chance.
             scores, uniforms = sample.scores, sample.chance * (1 - rng.random(len(sample.chance)))
         sampler, offers = (

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.sparse import csr_array, issparse
 
 from jaxlogreg.data.rows import arithmetic_for
-from jaxlogreg.maths.arrays import Array, convert
+from jaxlogreg.maths.arrays import Matrix, convert
 from jaxlogreg.maths.sums import Block
 
 
@@ -20,9 +20,9 @@ class Layout(NamedTuple):
     entries_per_row: float
 
     @classmethod
-    def of(cls, X: Array) -> "Layout":
-        (n, width), sparse = X.shape, issparse(X)
-        return cls(n, width, X.dtype, sparse, X.nnz / max(n, 1) if sparse else width)
+    def of(cls, X: Matrix) -> "Layout":
+        n, width = X.shape
+        return cls(n, width, X.dtype, issparse(X), X.nnz / max(n, 1) if issparse(X) else width)
 
     @property
     def row_bytes(self) -> float:
@@ -43,7 +43,7 @@ class Layout(NamedTuple):
         return block._replace(X=csr_array(X) if self.sparse and not issparse(X) else X)
 
 
-def weighed(block: Block, factors: Array) -> Block:
+def weighed(block: Block, factors: np.ndarray | None) -> Block:
     """The rows, with each one's weight multiplied by its class's factor; None changes nothing.
 
     Probabilities take no class weights, so their factors are all equal.

@@ -7,7 +7,7 @@ from typing import Any, Self
 import jax
 import numpy as np
 
-from jaxlogreg.maths.arrays import Array, namespace
+from jaxlogreg.maths.arrays import Array, MaybeNone, namespace
 
 _SMALL = 2**14  # entries
 _EXACT_IN_FLOAT64 = tuple(map(np.dtype, ("f8", "f4", "i4", "u4", "i1", "?")))
@@ -18,7 +18,7 @@ _EXACT_IN_FLOAT64 = tuple(map(np.dtype, ("f8", "f4", "i4", "u4", "i1", "?")))
 class Parcel:
     """A pytree whose small arrays lie one after another in `flat`."""
 
-    flat: Array
+    flat: Array | MaybeNone
     others: list[Array]
     structure: Any = field(metadata={"static": True})
     layout: tuple[Any, ...] = field(metadata={"static": True})  # a shape and dtype; or None

@@ -69,7 +69,7 @@ def rows_of_sample(rows: Rows, sample: Sample) -> Rows:
     return rows.on(block) if isinstance(rows, TracedRows) else where_it_lies(block, classes)
 
 
-def device_for(X: Array, devices: Any) -> Any:
+def device_for(X: Any, devices: Any) -> Any:
     """The first of the `devices` asked for; else the accelerator on which X lies; else None."""
     if chosen := _chosen(devices):
         return chosen[0]

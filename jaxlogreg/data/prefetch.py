@@ -113,7 +113,7 @@ def _overlap(a: Array, b: Array) -> bool:
         return True
 
 
-def _spans(array: Array) -> list[range]:
+def _spans(array: jax.Array) -> list[range]:
     """The addresses of its shards."""
     shards = [(each.data.unsafe_buffer_pointer(), each.data) for each in array.addressable_shards]
     return [range(start, start + shard.nbytes) for start, shard in shards]

@@ -39,7 +39,7 @@ def together() -> Iterator[None]:
     meet("the end")
 
 
-def meet(topic: str, number: int = 0) -> Array:
+def meet(topic: str, number: int = 0) -> np.ndarray:
     """Every process's number. They must all have come for the same `topic`."""
     topics, numbers, _ = roll = _roll_call(crc32(topic.encode()), number, 0)
     if failures := _failures(roll, b""):
@@ -54,7 +54,7 @@ def meet(topic: str, number: int = 0) -> Array:
     return numbers
 
 
-def total(arrays: Sequence[Array]) -> list[Array]:
+def total(arrays: Sequence[Array]) -> list[np.ndarray]:
     """The sums over all processes, in float64. One with nothing to add may give no arrays."""
     flat = np.concatenate([np.zeros(0), *(np.ravel(part) for part in arrays)], dtype=np.float64)
     shapes, sizes = [np.shape(part) for part in arrays], meet("total", len(flat))
@@ -71,13 +71,13 @@ def gather(topic: str, own: Any) -> list[Any]:
     return [*map(wire.decode, _side_by_side(message, meet(topic, len(message))))]
 
 
-def _roll_call(topic: int, number: int, kind: int) -> Array:
+def _roll_call(topic: int, number: int, kind: int) -> np.ndarray:
     roll = np.zeros((3, jax.process_count()), np.int64)
     roll[:, jax.process_index()] = topic, number, kind
     return _all_reduce(roll.ravel()).reshape(roll.shape)
 
 
-def _failures(roll: Array, own: bytes) -> list[BaseException]:
+def _failures(roll: np.ndarray, own: bytes) -> list[BaseException]:
     topics, sizes, kinds = roll
     if not (failed := topics == _FAILED).any():
         return []
@@ -93,7 +93,7 @@ def _known(error: BaseException) -> BaseException:
     return error
 
 
-def _side_by_side(own: bytes, sizes: Array) -> list[bytes]:
+def _side_by_side(own: bytes, sizes: np.ndarray) -> list[bytes]:
     """Each process fills its own stretch of a row of zeros, so that uneven sizes waste nothing."""
     edges = np.append(0, np.cumsum(sizes))
     row = np.zeros(-(-edges[-1] // 8) * 8, np.uint8)
@@ -102,7 +102,7 @@ def _side_by_side(own: bytes, sizes: Array) -> list[bytes]:
     return [part.tobytes() for part in np.split(row, edges[1:])[:-1]]
 
 
-def _all_reduce(values: Array) -> Array:
+def _all_reduce(values: np.ndarray) -> np.ndarray:
     add, sharding, device = _collective()
     padded = np.zeros((1, rounded_up(len(values))), values.dtype)
     padded[0, : len(values)] = values

@@ -24,13 +24,13 @@ _SEED = 0x5A3F1E  # unlike the seeds from which users make labels
 class Reservoir:
     def __init__(self) -> None:
         self._rng, self._thresholds = np.random.default_rng(_SEED), np.zeros(0)
-        self._parts: list[tuple[Block, Array]] = []  # rows, and their keys
+        self._parts: list[tuple[Block, np.ndarray]] = []  # rows, and their keys
         self._alive = self._stored = 0
 
     def __len__(self) -> int:
         return self._alive
 
-    def renumber(self, places: Array, classes: int) -> None:
+    def renumber(self, places: np.ndarray, classes: int) -> None:
         """More classes have turned up, and the old ones are now at these places."""
         thresholds, self._thresholds = self._thresholds, np.full(classes, np.inf)
         self._thresholds[places] = thresholds
@@ -38,7 +38,7 @@ class Reservoir:
             if block.y.dtype.kind != "f":
                 block.y[:] = places[block.y]
 
-    def offer(self, rows: ResidentRows, size: int, priority: Array = None) -> None:
+    def offer(self, rows: ResidentRows, size: int, priority: Array | None = None) -> None:
         """Keep copies of some of the rows, so as to hold about `size` of all that were offered."""
         chosen, keys = self._candidates(rows.n, rows.block.weight if priority is None else priority)
         y = _classes(rows.block)[chosen].astype(np.int32)
@@ -65,7 +65,7 @@ class Reservoir:
         chance = np.minimum(thresholds[_classes(block)] * (1 if priority is None else priority), 1)
         return Sample(block._replace(chance=None), None if np.isinf(thresholds).all() else chance)
 
-    def _candidates(self, n: int, weight: Array) -> tuple[Array, Array]:
+    def _candidates(self, n: int, weight: Array | None) -> tuple[np.ndarray, np.ndarray]:
         """The indices and keys of the new rows whose keys are below the highest threshold."""
         rng, top = self._rng, float(self._thresholds.max())
         if weight is None and top < _FEW:
@@ -77,7 +77,7 @@ class Reservoir:
         chosen = np.flatnonzero(keys < top)
         return chosen, keys[chosen]
 
-    def _lowered(self, size: int, *more: tuple[Array, Array]) -> tuple[Array, int]:
+    def _lowered(self, size: int, *more: tuple[Array, Array]) -> tuple[np.ndarray, int]:
         """Bars that leave about `size` rows, shared equally by the classes that have enough."""
         pairs = [*((_classes(block), keys) for block, keys in self._parts), *more]
         y, keys = map(np.concatenate, zip(*pairs, strict=True))
@@ -97,6 +97,6 @@ def _classes(block: Block) -> Array:
     return np.zeros(len(block.y), np.int32) if block.y.dtype.kind == "f" else block.y
 
 
-def _below(block: Block, keys: Array, thresholds: Array) -> tuple[Block, Array]:
+def _below(block: Block, keys: np.ndarray, thresholds: np.ndarray) -> tuple[Block, np.ndarray]:
     kept = np.flatnonzero(keys < thresholds[_classes(block)])
     return (block, keys) if len(kept) == len(keys) else (block.select(kept), keys[kept])

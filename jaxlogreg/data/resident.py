@@ -33,7 +33,7 @@ class ResidentRows(Rows):
         self.classes, self.in_place = classes, True
 
     @cached_property
-    def class_totals(self) -> Array:
+    def class_totals(self) -> np.ndarray:  # type: ignore[override]  # it can be set, as in Rows
         return class_totals(self.block, self.classes)
 
     @abstractmethod
@@ -41,7 +41,7 @@ class ResidentRows(Rows):
         """`function(block, *args)` for all blocks, joined along the last axis on the host."""
 
     @abstractmethod
-    def take(self, indices: Array) -> Block:
+    def take(self, indices: np.ndarray) -> Block:
         """A copy, on the host, of the rows at some sorted indices."""
 
     def pilot(self, size: int, rng: np.random.Generator) -> Sample:
@@ -67,7 +67,7 @@ class ResidentRows(Rows):
             self.map(score, *args, cost=cost._replace(keep_on_device=True)), sizes, rng
         )
 
-    def relabelled(self, y: Array, weight: Array, classes: int) -> Self:
+    def relabelled(self, y: Array, weight: Array | None, classes: int) -> Self:
         """The same X, wherever it lies, and the same meter, with other labels and weights."""
         other = copy(self)
         other.block, other.classes = self.block._replace(y=y, weight=weight), classes
@@ -96,11 +96,13 @@ class ResidentRows(Rows):
         """How many neighbouring rows cost no more to fetch than one."""
         return 1
 
-    def _sample(self, indices: Array, chance: Array, scores: Array = None) -> Sample:
+    def _sample(
+        self, indices: np.ndarray, chance: np.ndarray, scores: np.ndarray | None = None
+    ) -> Sample:
         return Sample(self.take(indices), chance, scores)
 
-    def _by_priority(self, scores: Array, sizes: Sequence[int], rng: np.random.Generator) -> Sample:
-        scores, sampler = fetch(scores), PrioritySampler(sizes, rng)
+    def _by_priority(self, given: Array, sizes: Sequence[int], rng: np.random.Generator) -> Sample:
+        scores, sampler = fetch(given), PrioritySampler(sizes, rng)
         if not np.isfinite(scores.max()):
             self.require_finite()
             scores = sampler.bounded(scores)
@@ -115,10 +117,8 @@ def in_order(rows: Any) -> Iterator[Block]:
     return blocks
 
 
-def class_totals(block: Block, classes: int) -> Array:
+def class_totals(block: Block, classes: int) -> np.ndarray:
     """The summed weight of each class."""
-    if block.y is None:
-        return None
     if _is_fractional(block.y, classes):
         return ask(_totals_of_shares, block.y, block.weight)
     if not isinstance(block.y, np.ndarray):
@@ -146,18 +146,18 @@ def _shares(y: Array) -> Array:
     return y.T if y.ndim == 2 else namespace(y).stack([1 - y, y])
 
 
-def _totals_of_shares(y: Array, weight: Array) -> Array:
+def _totals_of_shares(y: Array, weight: Array | None) -> Array:
     return (_shares(y) if weight is None else _shares(y) * weight[None]).sum(1, dtype=float)
 
 
-def _totals_by_comparing(y: Array, weight: Array, *, classes: int) -> Array:
+def _totals_by_comparing(y: Array, weight: Array | None, *, classes: int) -> Array:
     """A device's `bincount` would add in another order each time, and queue for the few bins."""
     xp = namespace(y)
     members = xp.arange(classes, dtype=np.int32)[:, None] == y
     return xp.where(members, 1 if weight is None else weight, 0).sum(1).astype(float)
 
 
-def _by_class(y: Array, weight: Array, score: Array) -> Array:
+def _by_class(y: Array, weight: Array | None, score: Array) -> Array:
     scores = score @ _shares(y) if _is_fractional(y, len(score)) else score[y.astype(np.int32)]
     return (scores if weight is None else scores * weight).astype(np.float32)[None]
 

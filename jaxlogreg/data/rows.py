@@ -60,7 +60,7 @@ class Rows(ABC):
     sparse: bool
     entries_per_row: float  # that are stored
     in_memory: bool  # the host's, so that a sample may be all rows at no cost
-    class_totals: Array  # the summed weight of each class
+    class_totals: np.ndarray  # the summed weight of each class
     meter: Meter
     device: Any = None  # the JAX device on which passes run, or the first of them
     in_place = False  # whether a sample of all rows is these very rows, and no copy

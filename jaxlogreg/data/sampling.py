@@ -21,8 +21,8 @@ class Sample(NamedTuple):
     """
 
     block: Block
-    chance: Array  # None if these are all the rows
-    scores: Array = None
+    chance: np.ndarray | None  # None if these are all the rows
+    scores: np.ndarray | None = None
 
     def reweighted(self, total_weight: Any = None) -> Block:
         """The rows, each standing for 1 / chance rows like it.
@@ -40,19 +40,20 @@ class Sample(NamedTuple):
         even = block.weight is None and (xp is jnp or np.ptp(weight) == 0)
         return block._replace(weight=None if even else weight / weight.mean())
 
-    def with_padding(self) -> "Sample":
+    @classmethod
+    def padded(cls, block: Block, chance: np.ndarray, scores: np.ndarray | None) -> "Sample":
         """For a block that goes on beyond the rows drawn: the others get no weight."""
-        block, drawn = self.block, len(self.chance)
+        drawn = len(chance)
         if not any(padding := (0, len(block.y) - drawn)):
-            return self
+            return cls(block, chance, scores)
         weight = np.ones(len(block.y)) if block.weight is None else block.weight.copy()
         weight[drawn:] = 0
-        scores = None if self.scores is None else np.pad(self.scores, ((0, 0), padding))
-        chance = np.pad(self.chance, padding, constant_values=1)
-        return Sample(block._replace(weight=weight), chance, scores)
+        scores = None if scores is None else np.pad(scores, ((0, 0), padding))
+        chance = np.pad(chance, padding, constant_values=1)
+        return cls(block._replace(weight=weight), chance, scores)
 
 
-def spread_evenly(n: int, size: int, run: int, rng: np.random.Generator) -> Array:
+def spread_evenly(n: int, size: int, run: int, rng: np.random.Generator) -> np.ndarray:
     """About `size` sorted row indices: a run of rows from each of equal stretches of the data."""
     edges = np.linspace(0, n, max(size // run, 1) + 1).astype(np.int64)
     starts = edges[:-1] + (rng.random(len(edges) - 1) * (np.diff(edges) - run + 1)).astype(np.int64)
@@ -68,7 +69,7 @@ class PrioritySampler:
     """
 
     def __init__(
-        self, sizes: Sequence[int], rng: np.random.Generator, thresholds: Array = None
+        self, sizes: Sequence[int], rng: np.random.Generator, thresholds: np.ndarray | None = None
     ) -> None:
         self._sizes, self._rng = sizes, rng
         self._thresholds = (
@@ -81,7 +82,7 @@ class PrioritySampler:
         return namespace(scores).nan_to_num(scores, nan=1e30, posinf=1e30)
 
     @staticmethod
-    def threshold(priorities: Array, size: int) -> Array:
+    def threshold(priorities: Array, size: int) -> Array | np.float32:
         """The priority that about `size` rows exceed."""
         step = max(size // 1000, 1)  # a quantile needs no more rows above it than this
         few, rank = priorities[::step], -size // step
@@ -89,10 +90,10 @@ class PrioritySampler:
             return np.float32(0)
         return (np.partition(few, rank) if namespace(few) is np else jnp.sort(few))[rank]
 
-    def uniforms(self, n: int) -> Array:
+    def uniforms(self, n: int) -> np.ndarray:
         return 1 - self._rng.random(n, np.float32)
 
-    def drawn(self, scores: Array, uniforms: Array) -> Array:
+    def drawn(self, scores: np.ndarray, uniforms: np.ndarray) -> np.ndarray:
         """The indices of the rows that are drawn, given scores of shape (kinds, rows)."""
         priorities = scores / uniforms
         for threshold, size, priority in zip(
@@ -102,12 +103,12 @@ class PrioritySampler:
                 threshold[:] = np.maximum(threshold, self.threshold(priority, size))
         return np.flatnonzero((priorities > self._thresholds).any(0))
 
-    def chances(self, scores: Array) -> Array:
+    def chances(self, scores: np.ndarray) -> np.ndarray:
         ratios = np.where(scores > 0, scores / self._thresholds, 0)
         return np.minimum(ratios.max(0), 1).astype(np.float64)
 
 
-def first_true(mask: Array, room: int) -> Array:
+def first_true(mask: jax.Array, room: int) -> jax.Array:
     """In compiled code, the indices of the first `room` marks; then the mask's length."""
     indices = jnp.arange(len(mask), dtype=np.int64 if len(mask) >= 2**31 else np.int32)
     places = jnp.where(mask, jnp.cumsum(mask, dtype=indices.dtype) - 1, room)
@@ -122,7 +123,7 @@ def join(blocks: Sequence[Block]) -> Block:
             for block in blocks
         ]
 
-    def stacked(parts: Sequence[Array]) -> Array:
+    def stacked(parts: Sequence[Any]) -> Any:
         if isinstance(parts[0], Csr):
             return _stacked_csr([Csr.of(part) if issparse(part) else part for part in parts])
         if isinstance(parts[0], jax.Array):

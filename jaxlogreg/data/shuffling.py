@@ -37,7 +37,7 @@ def to_device(data: Block, device: Any = None, *, padded: bool = False) -> Block
 
 def shuffled_whole(
     placed: Block, data: Block, batch_size: int, rng: np.random.Generator
-) -> tuple[Block, Array]:
+) -> tuple[Block, np.ndarray]:
     """All rows as one block, in a random order; `placed` is `to_device(data)`."""
     order = rng.permutation(len(data.y))
     if issparse(data.X):
@@ -56,7 +56,7 @@ def buffer_rows(row_bytes: int, batch_size: int) -> int:
 
 def shuffled_buffers(
     data: Block, batch_size: int, rng: np.random.Generator
-) -> Iterator[tuple[Block, Array]]:
+) -> Iterator[tuple[Block, np.ndarray]]:
     """Buffers of one shape, with their rows' order; each is valid until the next is asked for."""
     n, width = data.X.shape
     size = buffer_rows(width * data.X.itemsize, batch_size)
@@ -69,14 +69,13 @@ def shuffled_buffers(
     # One buffer is being read, one is waiting, and one is being filled.
     spares = [_empty_like(data, size) for _ in range(min(buffers, 3))]
 
-    def filled() -> Iterator[tuple[Block, Array]]:
+    def filled() -> Iterator[tuple[Block, np.ndarray]]:
         for number in range(buffers):
             buffer, count = spares[number % len(spares)], min(size, n - number * size)
             chosen = runs[number * size // _RUN :][: size // _RUN]
-            for source, target in zip(data, buffer, strict=True):
-                if source is not None:
-                    _copy_runs(source[: whole * _RUN], chosen, target[: len(chosen) * _RUN])
-                    target[len(chosen) * _RUN : count] = source[n - count + len(chosen) * _RUN :]
+            for source, target in _fields(data, buffer):
+                _copy_runs(source[: whole * _RUN], chosen, target[: len(chosen) * _RUN])
+                target[len(chosen) * _RUN : count] = source[n - count + len(chosen) * _RUN :]
             yield to_device(buffer), order if count == size else rng.permutation(count)
 
     return one_ahead(filled())
@@ -84,14 +83,14 @@ def shuffled_buffers(
 
 def shuffled_stream(
     pieces: Iterable[Block], layout: Layout, batch_size: int, rng: np.random.Generator
-) -> Iterator[tuple[Block, Array]]:
+) -> Iterator[tuple[Block, np.ndarray]]:
     """Consecutive buffers, with their rows' order; each is valid until the next is asked for."""
     batches = min(int(_STREAM_BYTES / layout.row_bytes) // batch_size, -(-layout.n // batch_size))
     size, count = max(batches, 1) * batch_size, 0
     buffer: Block | None = None
     parts: list[Block] = []
 
-    def filled() -> tuple[Block, Array]:
+    def filled() -> tuple[Block, np.ndarray]:
         if buffer is not None:
             return to_device(buffer), rng.permutation(count)
         block = join(parts)
@@ -106,9 +105,8 @@ def shuffled_stream(
             if buffer is None:
                 parts.append(piece.select(np.arange(start, start + taken)))
             else:
-                for source, target in zip(piece, buffer, strict=True):
-                    if source is not None:
-                        target[count : count + taken] = source[start : start + taken]
+                for source, target in _fields(piece, buffer):
+                    target[count : count + taken] = source[start : start + taken]
             start, count = start + taken, count + taken
             if count == size:
                 yield filled()
@@ -117,7 +115,12 @@ def shuffled_stream(
         yield filled()
 
 
-def _copy_runs(source: Array, runs: Array, target: Array) -> None:
+def _fields(source: Block, target: Block) -> list[tuple[Any, Any]]:
+    """Each array that `source` has, with its counterpart."""
+    return [pair for pair in zip(source, target, strict=True) if pair[0] is not None]
+
+
+def _copy_runs(source: np.ndarray, runs: np.ndarray, target: np.ndarray) -> None:
     source, target = (part.reshape(-1, _RUN, *part.shape[1:]) for part in (source, target))
     if source.flags.c_contiguous:
         np.take(source, runs, 0, out=target, mode="clip")
@@ -141,7 +144,7 @@ def one_ahead[Item](items: Iterator[Item]) -> Iterator[Item]:
 
 
 def _empty_like(data: Block, rows: int) -> Block:
-    def aligned(field: Array) -> Array:
+    def aligned(field: Array) -> np.ndarray:
         count = rows * field[:1].nbytes
         raw = np.zeros(count + _ALIGNMENT, np.uint8)
         start = -raw.ctypes.data % _ALIGNMENT

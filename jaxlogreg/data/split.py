@@ -47,7 +47,7 @@ class SplitRows(ResidentRows):
     def map(self, function: BlockFunction, *args: Any, cost: Cost) -> Array:
         return np.concatenate([*self._pass(map_blocks, function, args, cost)], axis=-1)
 
-    def take(self, indices: Array) -> Block:
+    def take(self, indices: np.ndarray) -> Block:
         if self.in_memory:
             return host_rows(self.block, self.classes).take(indices)
         cuts = pairwise(np.searchsorted(indices, self._edges))
@@ -85,13 +85,13 @@ class SplitRows(ResidentRows):
             rng.permutation(self.n),
         )
 
-        def buffer(rows: Array) -> tuple[Block, Array]:
+        def buffer(rows: np.ndarray) -> tuple[Block, Array]:
             filled = np.sort(np.resize(rows, min(size, self.n)))
             return to_device(self.take(filled)), np.searchsorted(filled, rows)
 
         return one_ahead(buffer(order[start : start + size]) for start in range(0, self.n, size))
 
-    def relabelled(self, y: Array, weight: Array, classes: int) -> Self:
+    def relabelled(self, y: Array, weight: Array | None, classes: int) -> Self:
         other, beside = super().relabelled(y, weight, classes), fetch(Block(None, y, weight))
         other._parts = [
             part.relabelled(own.y, own.weight, classes)

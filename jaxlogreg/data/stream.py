@@ -49,8 +49,8 @@ class StreamRows(Rows):
         layout: Layout,
         *,
         keys: Array,
-        totals: Array,
-        factors: Array,
+        totals: np.ndarray,
+        factors: np.ndarray | None,
     ) -> None:
         """`totals` and `factors` are by class; each row's weight is multiplied by its factor."""
         self.n, self.width, self.dtype, self.sparse, self.entries_per_row = layout
@@ -84,9 +84,9 @@ class StreamRows(Rows):
         cost: Cost,
     ) -> Sample:
         sampler, held, finite = PrioritySampler(sizes, rng), 0, True
-        parts: list[tuple[Block, Array, Array]] = []  # rows, their scores, and their uniforms
+        parts: list[tuple[Block, np.ndarray, np.ndarray]] = []  # rows, scores and uniforms
 
-        def survivors() -> tuple[Block, Array, Array]:
+        def survivors() -> tuple[Block, np.ndarray, np.ndarray]:
             """The rows held so far that still win, now that the sampler's thresholds have risen."""
             blocks, *rest = zip(*parts, strict=True)
             scores, uniforms = (np.concatenate(each, axis=-1) for each in rest)

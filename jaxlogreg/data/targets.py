@@ -30,8 +30,8 @@ class Target(NamedTuple):
 
     labels: int
     weights: int | None
-    indices: Array  # the class of each label's code
-    factors: Array  # see `weighed`
+    indices: np.ndarray  # the class of each label's code
+    factors: np.ndarray | None  # see `weighed`
 
     def read(self, block: Block) -> Block:
         indices = self.indices.astype(bool if len(self.indices) == 2 else np.int32)
@@ -44,7 +44,11 @@ class TargetRows(StreamRows):
     """The stream as one fit sees it, on a meter of its own."""
 
     def __init__(
-        self, stream: StreamRows, target: Target, totals: Array, sample: Callable[[int], Sample]
+        self,
+        stream: StreamRows,
+        target: Target,
+        totals: np.ndarray,
+        sample: Callable[[int], Sample],
     ) -> None:
         """`sample` is the stream's `unweighted_sample`, with a cache that the fits share."""
         vars(self).update(vars(stream))

@@ -28,7 +28,7 @@ class TracedRows(ResidentRows):
         self.platform, self.accelerated, self._kernel = platform, platform != "cpu", kernel
 
     @cached_property
-    def class_totals(self) -> Array:
+    def class_totals(self) -> Any:  # type: ignore[override]
         """Labels may be probabilities here."""
         y = self.block.y
         if self.classes == 2:

@@ -20,7 +20,7 @@ from jaxlogreg.fitting.prediction import logits_for
 from jaxlogreg.inputs.features import read_features
 from jaxlogreg.inputs.filter_lock import FILTER_LOCK
 from jaxlogreg.inputs.frames import is_sparse_frame
-from jaxlogreg.maths.arrays import Array
+from jaxlogreg.maths.arrays import Matrix
 from jaxlogreg.maths.sums import Params
 from jaxlogreg.maths.tensors import from_tensor, to_host
 
@@ -36,13 +36,13 @@ class Classifier(ClassifierMixin, EstimatorWithDevices):
     """Predictions and `model_` come from `coef_` and `intercept_`, which users sometimes edit."""
 
     class_weight: Any
-    coef_: Array
-    intercept_: Array
+    coef_: Any  # an array, or a sparse one after `sparsify`
+    intercept_: np.ndarray
     _models: Sequence[Model] = ()  # as fitted: one, or one for each class against the rest
     _offset: Any = None  # for scorers, which cannot pass one
     _auto_request_sample_weight = True  # `AutoRequestMixin`, which scikit-learn has from 1.10
 
-    def decision_function(self, X: Any, *, offset: Any = None) -> Array:
+    def decision_function(self, X: Any, *, offset: Any = None) -> np.ndarray:
         """The logits: shape (n,), or (n, K) for three or more classes."""
         params = self._params()
         if (rows := self._plain(X, params.coef.shape[-1])) is None:
@@ -52,16 +52,16 @@ class Classifier(ClassifierMixin, EstimatorWithDevices):
         with finite_input():
             return logits_for(params, None, rows, offset, needs_offset=needs_offset)
 
-    def predict(self, X: Any, *, offset: Any = None) -> Array:
+    def predict(self, X: Any, *, offset: Any = None) -> np.ndarray:
         """The likeliest label of each row."""
         index = decisions(self.decision_function(X, offset=offset))
         return self.classes_[index]
 
-    def predict_proba(self, X: Any, *, offset: Any = None) -> Array:
+    def predict_proba(self, X: Any, *, offset: Any = None) -> np.ndarray:
         """Each class's probability, shape (n, K), in the order of `classes_`."""
         return probabilities(self._logits(X, offset))
 
-    def predict_log_proba(self, X: Any, *, offset: Any = None) -> Array:
+    def predict_log_proba(self, X: Any, *, offset: Any = None) -> np.ndarray:
         """The logarithms of `predict_proba`, finite even where a probability underflows."""
         return log_probabilities(self._logits(X, offset))
 
@@ -97,7 +97,8 @@ class Classifier(ClassifierMixin, EstimatorWithDevices):
         if not all(map(np.array_equal, params, fitted.params)):  # it is no optimum any more
             fitted = replace(fitted, status="stopped", gap=np.inf)
         classes = np.asarray(self.classes_)
-        return replace(fitted, coef=params.coef, intercept=params.intercept[()], classes=classes)
+        coef, intercept = map(np.asarray, params)
+        return replace(fitted, coef=coef, intercept=intercept[()], classes=classes)
 
     @property
     def penalty(self) -> Any:
@@ -153,12 +154,12 @@ class Classifier(ClassifierMixin, EstimatorWithDevices):
             return Params(coef[0], intercept.reshape(()))
         return Params(coef, intercept if intercept.ndim else np.full(len(coef), intercept))
 
-    def _logits(self, X: Any, offset: Any) -> Array:
+    def _logits(self, X: Any, offset: Any) -> np.ndarray:
         """Binary models' probabilities are scaled to sum to 1: a softmax of their logarithms."""
         logits = self.decision_function(X, offset=offset)
         return log_expit(logits) if len(self._models) > 1 else logits
 
-    def _plain(self, X: Any, width: int) -> Array:
+    def _plain(self, X: Any, width: int) -> Matrix | None:
         """X as an array, if it would surely pass scikit-learn's checks, which are slow."""
         if (names := vars(self).get("feature_names_in_")) is not None:
             if not (
@@ -168,7 +169,7 @@ class Classifier(ClassifierMixin, EstimatorWithDevices):
             X = X.to_numpy() if np.array_equal(X.columns, names) else None
         return X if is_plain(X) and X.shape[1] == width else None
 
-    def _matrix(self, X: Any, *, reset: bool) -> Array:
+    def _matrix(self, X: Any, *, reset: bool) -> Matrix:
         """X in its own dtype and order. The first pass will check its entries for free."""
         refuse_masked(X=X)
         if is_plain(X) or (isinstance(X := from_tensor(X), jax.Array) and X.ndim == 2):
@@ -189,11 +190,11 @@ class Classifier(ClassifierMixin, EstimatorWithDevices):
         X = self._matrix(X, reset=True)
         return Dataset.of(X, y, sample_weight, offset, self.class_weight, names)
 
-    def _adopt(self, models: Sequence[Model], classes: Array) -> None:
+    def _adopt(self, models: Sequence[Model], classes: np.ndarray) -> None:
         self._models, self.classes_ = models, classes
         self.coef_ = np.vstack([model.coef for model in models])
         self.intercept_ = np.hstack([model.intercept for model in models])
 
 
-def _dense(coef: Any) -> Array:
+def _dense(coef: Any) -> np.ndarray:
     return coef.toarray() if issparse(coef) else coef

@@ -17,7 +17,6 @@ from jaxlogreg.fitting.model import Model
 from jaxlogreg.fitting.options import Options
 from jaxlogreg.inputs.checks import require_flag
 from jaxlogreg.inputs.problem import Problem
-from jaxlogreg.maths.arrays import Array
 from jaxlogreg.maths.tensors import to_host
 from jaxlogreg.selection.folds import Split, read_in_memory, read_splits
 from jaxlogreg.selection.grid import Grid, Plan, read_grid
@@ -236,7 +235,7 @@ class LogisticRegressionCV(Classifier):
         )
 
     def _by_strength(
-        self, problem: Problem, ratios: Array, default_Cs: int | None
+        self, problem: Problem, ratios: np.ndarray, default_Cs: int | None
     ) -> Candidates | None:
         """The candidates, if `Cs` or `alphas` set them."""
         # scikit-learn's default count of alphas may stand beside Cs.

@@ -19,7 +19,7 @@ from jaxlogreg.inputs.features import Names
 from jaxlogreg.inputs.filter_lock import FILTER_LOCK
 from jaxlogreg.inputs.problem import Problem
 from jaxlogreg.inputs.tracers import require_concrete
-from jaxlogreg.maths.arrays import Array
+from jaxlogreg.maths.arrays import Array, Matrix
 from jaxlogreg.maths.tensors import from_tensor, to_host
 
 # Of the total weight, for a class that has none. It is too little to move the other classes'
@@ -31,7 +31,7 @@ _HUGE, _USUAL_ROWS = 100, 1_000  # an entry is huge at so many times the largest
 class Dataset(NamedTuple):
     """The arguments of a fit. Rows are paired by position, whatever their index."""
 
-    X: Array
+    X: Matrix
     y: Array
     weight: Any = None
     offset: Any = None
@@ -40,7 +40,7 @@ class Dataset(NamedTuple):
 
     @classmethod
     def of(
-        cls, X: Array, y: Any, weight: Any, offset: Any, class_weight: Any, names: Names
+        cls, X: Matrix, y: Any, weight: Any, offset: Any, class_weight: Any, names: Names
     ) -> Self:
         refuse_masked(y=y, sample_weight=weight, offset=offset)
         require_concrete("sample_weight", weight)
@@ -63,12 +63,13 @@ class Dataset(NamedTuple):
         given = {"sample_weight": weight, "offset": offset, "class_weight": class_weight}
         return reader(X, y, **given, **options)._replace(names=names)
 
-    def encoded(self) -> tuple[Array, Array, Array]:
+    def encoded(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """On the host: the classes, each row's index in them, and its weight times its class's."""
         y = per_row("y", self.y, self.X.shape[:1])
         classes = labels.find_classes(y)
         index = labels.encode(y, classes).astype(np.intp)
-        weight = np.ones(len(y)) if self.weight is None else read_weights(self.weight, len(y))
+        weight = read_weights(self.weight, len(y))
+        weight = np.ones(len(y)) if weight is None else weight
         if self.class_weight is not None:
             totals = np.bincount(index, weight)
             weight = weight * class_weights(self.class_weight, classes, totals)[index]
@@ -97,28 +98,28 @@ class Dataset(NamedTuple):
         if totals.all():
             return self
         tokens = (totals == 0) * _TOKEN_SHARE * totals.sum() / np.bincount(index)
-        absent, X, offset = tokens[index] > 0, indexable(self.X), self.offset
+        absent, X = tokens[index] > 0, indexable(self.X)
         # Rows without weight may hold anything, and huge values would outweigh even a token.
         usual = abs(X[np.flatnonzero(weight)[:_USUAL_ROWS]]).max()
         if abs(X[np.flatnonzero(absent)]).max() > _HUGE * float(usual):
             X = X.multiply(~absent[:, None]) if issparse(X) else X * ~absent[:, None]
         else:
             X = self.X
-        if offset is not None:
-            shape = index.shape if len(classes) == 2 else (len(index), len(classes))
-            offset = read_numbers("offset", offset, shape).copy()
+        shape = index.shape if len(classes) == 2 else (len(index), len(classes))
+        if (offset := read_numbers("offset", self.offset, shape)) is not None:
+            offset = offset.copy()
             offset[absent] = 0
         return self._replace(X=X, weight=weight + tokens[index], offset=offset, class_weight=None)
 
 
-def indexable(X: Array) -> Array:
+def indexable(X: Matrix) -> Matrix:
     """X in a form from which rows can be picked. They cannot be picked across shards."""
     if isinstance(X, jax.Array) and len(X.devices()) > 1:
         return np.asarray(X)
     return X.tocsr() if issparse(X) else X
 
 
-def class_weights(class_weight: Any, classes: Array, totals: Array) -> Array:
+def class_weights(class_weight: Any, classes: np.ndarray, totals: np.ndarray) -> np.ndarray:
     """As `labels.class_weights`, but a class's weight or its total may be 0."""
     if isinstance(class_weight, Mapping):
         nonzero = labels.WithSpares({k: 1 if v == 0 else v for k, v in class_weight.items()})

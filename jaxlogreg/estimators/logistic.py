@@ -117,10 +117,8 @@ class LogisticRegression(Classifier):
     def _solve(
         self, problem: Problem, strength: tuple[float, float] | None, init: Params | None
     ) -> Model:
-        if strength is None:
-            l2, l1 = (0.0 if each is None else each for each in (self.l2, self.l1))
-        else:
-            l2, l1 = options.penalties_of(*strength, problem, self.multi_class)
+        given = (0.0 if each is None else each for each in (self.l2, self.l1))
+        l2, l1 = options.penalties_of(*strength, problem, self.multi_class) if strength else given
         with finite_input():
             model, warning = fit_quietly(
                 problem,

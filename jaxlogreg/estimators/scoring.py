@@ -9,7 +9,6 @@ import numpy as np
 from jaxlogreg.estimators.base import Classifier
 from jaxlogreg.estimators.inputs import Dataset, indexable
 from jaxlogreg.estimators.logistic import LogisticRegression
-from jaxlogreg.maths.arrays import Array
 from jaxlogreg.maths.tensors import to_host
 from jaxlogreg.selection.folds import Split
 from jaxlogreg.selection.scoring import call_scorer, knowing
@@ -27,12 +26,12 @@ def score_with(
 
 def held_out_scores(
     scorer: Any,
-    params: Array,
+    params: np.ndarray,
     data: Dataset,
-    classes: Array,
+    classes: np.ndarray,
     splits: Sequence[Split],
     metadata: dict[str, Any],
-) -> Array:
+) -> np.ndarray:
     """Shape (folds, penalties). A scorer needs an array, so each fold's rows are copied."""
     X, scores = indexable(data.X), np.empty(params.shape[:2])
     scorer, candidate, n = knowing(scorer, classes), LogisticRegression(), X.shape[0]
@@ -47,7 +46,7 @@ def held_out_scores(
     return scores
 
 
-def _picked(values: Any, rows: Array, n: int) -> Any:
+def _picked(values: Any, rows: np.ndarray, n: int) -> Any:
     """Those rows of a value for each of n rows; anything else as it is."""
     values = to_host(values)
     return np.asarray(values)[rows] if np.shape(values)[:1] == (n,) else values

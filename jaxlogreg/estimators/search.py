@@ -11,7 +11,6 @@ from jaxlogreg.fitting.model import Model
 from jaxlogreg.inputs.checks import require_integer
 from jaxlogreg.inputs.problem import Problem
 from jaxlogreg.inputs.tracers import require_concrete
-from jaxlogreg.maths.arrays import Array
 from jaxlogreg.selection.grid import Grid
 from jaxlogreg.selection.path import Path
 
@@ -20,14 +19,14 @@ class Candidates(NamedTuple):
     """One entry for each candidate: all strengths at the first L1 ratio, then at the next."""
 
     grid: Grid
-    alphas: Array
-    Cs: Array
-    ratios: Array
-    distinct_ratios: Array  # as the user listed them
+    alphas: np.ndarray
+    Cs: np.ndarray
+    ratios: np.ndarray
+    distinct_ratios: np.ndarray  # as the user listed them
     given: str | None  # "Cs" or "alphas", if either set the strengths
 
     @classmethod
-    def of_grid(cls, grid: Grid, l1_ratios: Array, problem: Problem, multi_class: str) -> Self:
+    def of_grid(cls, grid: Grid, l1_ratios: np.ndarray, problem: Problem, multi_class: str) -> Self:
         alphas, ratios = alphas_of(grid, problem, multi_class)
         if l1_ratios.any():  # the grid was made from them, and they are free of rounding
             ratios = np.repeat(l1_ratios, len(alphas) // len(l1_ratios))
@@ -35,7 +34,7 @@ class Candidates(NamedTuple):
 
     @classmethod
     def of_strengths(
-        cls, name: str, values: Any, l1_ratios: Array, problem: Problem, multi_class: str
+        cls, name: str, values: Any, l1_ratios: np.ndarray, problem: Problem, multi_class: str
     ) -> Self:
         """`name` is "Cs" or "alphas". A count stands for scikit-learn's grid of that length."""
         require_concrete(name, values)
@@ -59,14 +58,14 @@ class Search(NamedTuple):
 
     candidates: Candidates
     path: Path
-    params: Array  # then the axes of `coef_`, with the intercept last
-    scores: Array
-    iterations: Array
+    params: np.ndarray  # then the axes of `coef_`, with the intercept last
+    scores: np.ndarray
+    iterations: np.ndarray
 
     def best_model(self) -> Model:
         return self.path[self._best(self.scores.sum(0))]
 
-    def mean_of_best_params(self) -> Array:
+    def mean_of_best_params(self) -> np.ndarray:
         """Without a refit, the model is the mean of each fold's best."""
         best = [self._best(scores) for scores in self.scores]
         return self.params[np.arange(len(best)), best].mean(0)
@@ -82,20 +81,20 @@ class Search(NamedTuple):
         chosen = {"alpha_": alpha, "C_": C, "l1_ratio_": ratio, "l2_": l2, "l1_": l1}
         return {name: float(value) for name, value in chosen.items()}
 
-    def by_ratio(self, values: Array) -> Array:
+    def by_ratio(self, values: np.ndarray) -> np.ndarray:
         """From the axes (folds, candidates, ...) to (folds, ratios, strengths, ...)."""
         return values.reshape(
             len(values), len(self.candidates.distinct_ratios), -1, *values.shape[2:]
         )
 
-    def _best(self, scores: Array) -> int:
+    def _best(self, scores: np.ndarray) -> int:
         """Of equal scores scikit-learn takes the first strength, and then the first ratio."""
         order = np.arange(len(scores)).reshape(len(self.candidates.distinct_ratios), -1).T.ravel()
         return int(order[np.nanargmax(scores[order])])
 
 
 def attributes_of(
-    searches: Sequence[Search], classes: Array, *, refit: bool, legacy: bool, ratio_axis: bool
+    searches: Sequence[Search], classes: np.ndarray, *, refit: bool, legacy: bool, ratio_axis: bool
 ) -> dict[str, Any]:
     """The estimator's attributes, from one search or from one for each class against the rest.
 
@@ -122,7 +121,7 @@ def attributes_of(
             "coefs_paths_": first.by_ratio(first.params[..., :terms]),
         }
 
-    def table(values: Array) -> Array:
+    def table(values: np.ndarray) -> np.ndarray:
         values = first.by_ratio(values).swapaxes(1, 2)
         return values if ratio_axis else values[:, :, 0]
 
@@ -141,6 +140,6 @@ def attributes_of(
     }
 
 
-def _inverse(values: Array) -> Array:
+def _inverse(values: np.ndarray) -> np.ndarray:
     with np.errstate(divide="ignore"):
         return 1 / values

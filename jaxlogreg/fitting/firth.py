@@ -21,7 +21,7 @@ from jaxlogreg.data.rows import rounding_of
 from jaxlogreg.data.sampling import join
 from jaxlogreg.inputs.problem import Problem
 from jaxlogreg.maths import binary
-from jaxlogreg.maths.arrays import Array
+from jaxlogreg.maths.arrays import MaybeNone
 from jaxlogreg.maths.sums import Block, Params
 from jaxlogreg.solvers.driver import History, Iterate, Outcome, Status
 
@@ -34,12 +34,12 @@ _LONGEST = 5  # the root mean square by which one step may move the logits
 
 
 class Point(NamedTuple):
-    theta: Array
+    theta: np.ndarray
     value: float
     loss: float = inf  # summed, without the prior
-    gradient: Array = None
-    inverse: Array = None  # of the information
-    curvature: Array = None  # of each row's loss, and of the prior as if h were constant
+    gradient: np.ndarray | MaybeNone = None  # these three are None where the value is infinite
+    inverse: np.ndarray | MaybeNone = None  # of the information
+    curvature: np.ndarray | MaybeNone = None  # of each row's loss, and the prior's at fixed h
 
 
 def require_small(rows: int, columns: int) -> None:
@@ -70,7 +70,7 @@ class Firth:
         least = max(_ALIASED, 4 * rounding_of(rows.dtype))
         self._X, self.terms = _orthonormal(block.X, least, fit_intercept=fit_intercept)
 
-    def at(self, theta: Array) -> Point:
+    def at(self, theta: np.ndarray) -> Point:
         X, logits = self._X, self._X @ theta + self._offset
         losses, residuals = binary.loss_and_residual(logits, self._y)
         variances = binary.curvature(logits)
@@ -86,12 +86,14 @@ class Firth:
         value, curvature = loss - np.log(lower.diagonal()).sum(), (self._weight + hat) * variances
         return Point(theta, float(value), loss, gradient, root.T @ root, curvature)
 
-    def descend(self, point: Point, held: Array = None) -> Iterator[tuple[Point, float]]:
+    def descend(
+        self, point: Point, held: np.ndarray | None = None
+    ) -> Iterator[tuple[Point, float]]:
         """Each iterate, with its Newton decrement. No step changes `held @ theta`.
 
         F's exact Hessian costs rows x columns^3, so BFGS updates supply what `curvature` lacks.
         """
-        secants: list[tuple[Array, Array]] = []
+        secants: list[tuple[np.ndarray, np.ndarray]] = []
         while point.value < inf:
             scaled = self._X * np.sqrt(point.curvature)[:, None]
             inverse = np.linalg.inv(scaled.T @ scaled)
@@ -118,7 +120,7 @@ class Firth:
                 secants.append((step, change))
             point = new
 
-    def theta_of(self, params: Params) -> Array:
+    def theta_of(self, params: Params) -> np.ndarray:
         """The columns may differ in scale by more than a least-squares solver allows for."""
         sizes = np.abs(self.terms).max(1, initial=np.finfo(float).tiny)
         return np.linalg.lstsq(self.terms / sizes[:, None], np.append(*params) / sizes, 0)[0]
@@ -153,7 +155,9 @@ def _counted(block: Block) -> Block:
     return block._replace(X=block.X.toarray() if issparse(block.X) else block.X).astype(np.float64)
 
 
-def _orthonormal(X: Array, least: float, *, fit_intercept: bool) -> tuple[Array, Array]:
+def _orthonormal(
+    X: np.ndarray, least: float, *, fit_intercept: bool
+) -> tuple[np.ndarray, np.ndarray]:
     """An orthonormal basis of the logits, and the terms that give each; aliased terms stay 0."""
     lengths = np.append(0, np.linalg.norm(X, axis=0))
     shift = X.mean(0) * fit_intercept

@@ -8,13 +8,12 @@ from scipy.special import log_expit, log_softmax
 from jaxlogreg.inputs import labels
 from jaxlogreg.inputs.checks import per_row, read_weights, require_number
 from jaxlogreg.maths import binary, softmax
-from jaxlogreg.maths.arrays import Array
 from jaxlogreg.quoting import listed
 
 _AT_A_TIME = 2**13  # rows; longer temporaries would be fresh memory each time, which is slow
 
 
-def probabilities(logits: Array) -> Array:
+def probabilities(logits: np.ndarray) -> np.ndarray:
     """Shape (n, K), also for two classes."""
     if logits.ndim == 2:
         return softmax.probabilities(logits.T).T
@@ -25,14 +24,14 @@ def probabilities(logits: Array) -> Array:
     return both
 
 
-def log_probabilities(logits: Array) -> Array:
+def log_probabilities(logits: np.ndarray) -> np.ndarray:
     """Their logarithms, which stay finite where a probability underflows."""
     if logits.ndim == 1:
         return log_expit(np.stack([-logits, logits], axis=1))
     return log_softmax(logits, axis=1) if len(logits) else logits
 
 
-def decisions(logits: Array, threshold: float = 0.5) -> Array:
+def decisions(logits: np.ndarray, threshold: float = 0.5) -> np.ndarray:
     """The likeliest class's index; of two, 1 only where its probability is > threshold."""
     if (threshold := require_number("threshold", threshold)) > 1:
         raise ValueError(f"threshold is a probability, so it cannot be {threshold}.")
@@ -44,12 +43,14 @@ def decisions(logits: Array, threshold: float = 0.5) -> Array:
         return (logits > binary.logit(np.float64(threshold))).astype(np.intp)
 
 
-def losses_and_residuals(logits: Array, index: Array) -> tuple[Array, Array]:
+def losses_and_residuals(logits: np.ndarray, index: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each row's negative log-likelihood, and p - y with rows on the last axis."""
     return (binary if logits.ndim == 1 else softmax).loss_and_residual(logits.T, index)
 
 
-def labelled(y: Any, sample_weight: Any, n: int, classes: Array) -> tuple[Array, Array]:
+def labelled(
+    y: Any, sample_weight: Any, n: int, classes: np.ndarray
+) -> tuple[np.ndarray, np.ndarray | None]:
     """The index in a model's `classes` of each of n labels, and the rows' weights."""
     if not n:
         raise ValueError("X has no rows.")

@@ -20,9 +20,9 @@ _EDGE_ROUNDING = 1e-10  # so that the weights' scale does not decide the bin of 
 class Calibration(NamedTuple):
     """Rows in bins of equal weight by predicted probability; empty bins are left out."""
 
-    predicted: Array  # the mean probability
-    observed: Array  # the share of rows in which the event occurred
-    weight: Array
+    predicted: np.ndarray  # the mean probability
+    observed: np.ndarray  # the share of rows in which the event occurred
+    weight: np.ndarray
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
@@ -33,15 +33,15 @@ class Metrics:
     `calibration` is that of the likeliest class.
     """
 
-    classes: Array
+    classes: np.ndarray
     threshold: float
     log_loss: float
     accuracy: float
     roc_auc: float  # NaN if the rows hold one class only
     brier: float
     calibration: Calibration
-    confusion: Array  # weights, by true class and then by predicted class
-    rank_weights: Array  # of the rows whose own class is the likeliest, the second likeliest, ...
+    confusion: np.ndarray  # weights, by true class and then by predicted class
+    rank_weights: np.ndarray  # of the rows whose own class is the likeliest, the second, ...
 
     def top_k_accuracy(self, k: int) -> float:
         """The share of rows whose own class is among the k likeliest; ties go as in `predict`."""
@@ -73,9 +73,9 @@ class Metrics:
 
 
 def metrics_of(
-    logits: Array,
+    logits: np.ndarray,
     y: Any,
-    classes: Array,
+    classes: np.ndarray,
     *,
     sample_weight: Any = None,
     threshold: float = 0.5,
@@ -113,7 +113,7 @@ def metrics_of(
     )
 
 
-def _ranks(logits: Array, index: Array) -> Array:
+def _ranks(logits: np.ndarray, index: np.ndarray) -> np.ndarray:
     """How many classes come before each row's own."""
     if logits.ndim == 1:
         return decisions(logits) != index
@@ -124,7 +124,7 @@ def _ranks(logits: Array, index: Array) -> Array:
     return np.where(earlier, logits >= own, logits > own).sum(1)
 
 
-def _roc_auc(positive: Array, score: Array, weight: Array) -> float:
+def _roc_auc(positive: np.ndarray, score: np.ndarray, weight: np.ndarray) -> float:
     """The chance that a positive row outscores a negative one; a tie counts half."""
     rank = np.unique(score, return_inverse=True)[1]
     positives, negatives = (np.bincount(rank, weight * (positive == side)) for side in (1, 0))
@@ -132,7 +132,7 @@ def _roc_auc(positive: Array, score: Array, weight: Array) -> float:
     return min(float(positives @ (np.cumsum(negatives) - negatives / 2)), 1.0)
 
 
-def _calibration(chance: Array, occurred: Array, weight: Array, bins: int) -> Calibration:
+def _calibration(chance: Array, occurred: np.ndarray, weight: np.ndarray, bins: int) -> Calibration:
     """Bins of equal width would put all rows of a rare event into the first.
 
     Rows of equal probability stay together, in the bin that holds the middle of their weight.

@@ -17,7 +17,6 @@ from jaxlogreg.inference.weights import WeightKind
 from jaxlogreg.inputs.checks import require_same_index
 from jaxlogreg.inputs.encoder import Encoder, of_kept
 from jaxlogreg.inputs.frames import Names, as_frame
-from jaxlogreg.maths.arrays import Array
 from jaxlogreg.maths.sums import Params
 from jaxlogreg.solvers.driver import History, Status
 from jaxlogreg.tables.encoding import Encoding
@@ -27,9 +26,9 @@ from jaxlogreg.tables.encoding import Encoding
 class Model:
     """What `fit` returns. Coefficients are NumPy float64, in the units of the user's columns."""
 
-    coef: Array
-    intercept: Array
-    classes: Array
+    coef: np.ndarray
+    intercept: np.ndarray
+    classes: np.ndarray
     status: Status
     gap: float  # an upper bound on (F - F*) / F*; it may be infinite
     iterations: int
@@ -40,8 +39,8 @@ class Model:
     l2: Any = field(repr=False)  # as given: a number, or one for each column
     l1: Any = field(repr=False)
     ridge: Any = field(default=0.0, repr=False)  # each column's L2 penalty, added for separation
-    penalty_factor: Array = field(default=None, repr=False)  # multiplies each column's l2 and l1
-    column_scales: Array = field(default=None, repr=False)  # standard deviations, if standardized
+    penalty_factor: np.ndarray | None = field(default=None, repr=False)  # multiplies l2 and l1
+    column_scales: np.ndarray | None = field(default=None, repr=False)  # std. dev., if standardized
     gap_is_proved: bool = field(default=True, repr=False)  # releases before 0.4 saved an estimate
     fit_intercept: bool = field(repr=False)
     has_offset: bool = field(repr=False)
@@ -49,8 +48,8 @@ class Model:
     has_probabilities: bool = field(default=False, repr=False)  # as its labels
     has_trials: bool = field(default=False, repr=False)
     firth: bool = field(default=False, repr=False)
-    class_totals: Array = field(repr=False)  # each class's summed weight, times its class weight
-    class_weights: Array = field(default=None, repr=False)
+    class_totals: np.ndarray = field(repr=False)  # summed row weights, times the class weights
+    class_weights: np.ndarray | None = field(default=None, repr=False)
     used_kernel: bool = field(default=False, repr=False)  # whether the fused GPU kernel made passes
     encoding: dict[str, Any] | None = field(default=None, repr=False)  # plain JSON: how X was made
 
@@ -71,7 +70,7 @@ class Model:
         encoder = self._encoder_for(X)
         return encoder.matrix(X) if encoder else X
 
-    def logits(self, X: Any, *, offset: Any = None) -> Array:
+    def logits(self, X: Any, *, offset: Any = None) -> np.ndarray:
         """x.coef + intercept + offset: shape (n,), or (n, K) for three or more classes."""
         return logits_for(
             self.params,
@@ -82,15 +81,15 @@ class Model:
             encode=self.design_matrix,
         )
 
-    def predict_proba(self, X: Any, *, offset: Any = None) -> Array:
+    def predict_proba(self, X: Any, *, offset: Any = None) -> np.ndarray:
         """Each class's probability, shape (n, K), in the order of `classes`."""
         return probabilities(self.logits(X, offset=offset))
 
-    def predict_log_proba(self, X: Any, *, offset: Any = None) -> Array:
+    def predict_log_proba(self, X: Any, *, offset: Any = None) -> np.ndarray:
         """The logarithms of `predict_proba`, finite even where a probability underflows."""
         return log_probabilities(self.logits(X, offset=offset))
 
-    def predict(self, X: Any, *, offset: Any = None, threshold: float = 0.5) -> Array:
+    def predict(self, X: Any, *, offset: Any = None, threshold: float = 0.5) -> np.ndarray:
         """The likeliest label; of two, the second only where its probability is > threshold."""
         return self.classes[decisions(self.logits(X, offset=offset), threshold)]
 
@@ -170,7 +169,7 @@ class Model:
         encoding = Encoding.from_json(self.encoding, self.coef.shape[-1], len(self.classes))
         return Encoder(encoding) if encoding.indices is None else None
 
-    def _as_fitted(self, chunk: Any) -> tuple[Any, Array]:
+    def _as_fitted(self, chunk: Any) -> tuple[Any, np.ndarray | None]:
         """(X, y, ...) as the fit saw it; and the rows that it could use, or None for all."""
         is_chunk = isinstance(chunk, tuple | list) and 2 <= len(chunk) <= 4
         if not (is_chunk and (encoder := self._encoder_for(chunk[0]))):
@@ -179,7 +178,7 @@ class Model:
         are_numbers = self.has_probabilities or self.has_trials
         return (X, y if are_numbers else encoder.labels(y, self.classes), *others), kept
 
-    def _kept(self, chunk: Any) -> Array:
+    def _kept(self, chunk: Any) -> np.ndarray:
         kept = self._as_fitted(chunk)[1]
         return np.ones(len(chunk[1]), bool) if kept is None else kept
 

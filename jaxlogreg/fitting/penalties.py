@@ -30,17 +30,19 @@ def read_penalty(name: str, value: Any) -> Any:
     return values.astype(np.float64)
 
 
-def per_column(l2: Any, l1: Any, factor: Array, scales: Array, width: int) -> tuple[Any, Any]:
+def per_column(
+    l2: Any, l1: Any, factor: np.ndarray | None, scales: np.ndarray | None, width: int
+) -> tuple[Any, Any]:
     """Each is multiplied by `factor`, and applies to the coefficients times `scales`."""
     for name, value in (("l2", l2), ("l1", l1), ("penalty_factor", factor)):
-        if np.ndim(value) and len(value) != width:
+        if value is not None and np.ndim(value) and len(value) != width:
             hint = " To try several penalties, use fit_path." * (name != "penalty_factor")
             raise ValueError(f"{name} has {len(value)} values, but X has {width} columns.{hint}")
-    factor, scales = (1.0 if each is None else each for each in (factor, scales))
-    return (0.0 if l2 is None else l2) * factor * scales**2, l1 * factor * scales
+    times, unit = (1.0 if each is None else each for each in (factor, scales))
+    return (0.0 if l2 is None else l2) * times * unit**2, l1 * times * unit
 
 
-def column_scales(rows: Rows) -> Array:
+def column_scales(rows: Rows) -> np.ndarray:
     """The columns' weighted standard deviations, in one pass; 1 for a constant column."""
     variances = column_moments(Objective.of(rows).in_float64())[1]
     return np.sqrt(np.where(variances > 0, variances, 1))

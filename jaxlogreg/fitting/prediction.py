@@ -29,7 +29,7 @@ def logits_for(
     *,
     needs_offset: bool,
     encode: Callable[[Any], Any] = lambda X: X,
-) -> Array:
+) -> np.ndarray:
     """Shape (n,), or (n, K) for three or more classes. `encode` gives the terms `names`.
 
     X may be a stream: an iterator, or a function that returns one, of X's or of a fit's chunks.
@@ -58,7 +58,7 @@ def _is_table(X: Any) -> bool:
     return as_frame(X) is not None or np.ndim(X) == 2
 
 
-def _of_rows(params: Params, names: Names, X: Any, offset: Any, needs_offset: bool) -> Array:
+def _of_rows(params: Params, names: Names, X: Any, offset: Any, needs_offset: bool) -> np.ndarray:
     if offset is None and needs_offset:
         raise ValueError(
             "This model was fitted with offsets: pass offset=, or zeros if there are none."
@@ -74,12 +74,12 @@ def _of_rows(params: Params, names: Names, X: Any, offset: Any, needs_offset: bo
         if cuda.has_slow_float64(rows.device) and arithmetic_for(rows.dtype) == np.float32:
             logits = rows.map(_logits_by_float32, params, cost=cost)
             if np.isfinite(logits).all():
-                return logits.T
+                return np.asarray(logits).T
         logits = rows.map(_logits, params, cost=cost)
         if not np.isfinite(logits).all():
             rows.require_finite()
             raise ValueError("X holds values so large that the model's logits overflow.")
-    return logits.T
+    return np.asarray(logits).T
 
 
 def _logits(block: Block, params: Params) -> Array:

@@ -19,7 +19,6 @@ from jaxlogreg.fitting.warm_start import starting_params
 from jaxlogreg.fitting.warnings import warning_for
 from jaxlogreg.inputs.features import naming
 from jaxlogreg.inputs.problem import Problem
-from jaxlogreg.maths.arrays import Array
 from jaxlogreg.solvers.choice import run
 from jaxlogreg.solvers.driver import Iterate, Outcome
 from jaxlogreg.solvers.method import Task
@@ -46,7 +45,7 @@ def run_solver(
         stop = (callback is not None and bool(callback(iterate))) or terminated()
         return bool(processes.meet("stop", stop).any()) if isinstance(rows, JointRows) else stop
 
-    def solve(watch: Callable[[Iterate], bool] | None) -> tuple[Outcome, Array]:
+    def solve(watch: Callable[[Iterate], bool] | None) -> tuple[Outcome, np.ndarray | None]:
         if file:  # where a fit stops does not change its course
             file.claim(data_identity(problem) | options.identity(without=("tol", "max_iter")))
         task, scales = task_for(problem, options)
@@ -60,7 +59,7 @@ def run_solver(
     return answer(problem, options, outcome, scales)
 
 
-def task_for(problem: Problem, options: Options) -> tuple[Task, Array]:
+def task_for(problem: Problem, options: Options) -> tuple[Task, np.ndarray | None]:
     """What the solver is to do; and the columns' standard deviations, if they are wanted."""
     rows, init = problem.rows, options.init
     scales = options.column_scales
@@ -83,7 +82,7 @@ def task_for(problem: Problem, options: Options) -> tuple[Task, Array]:
 
 
 def answer(
-    problem: Problem, options: Options, outcome: Outcome, scales: Array
+    problem: Problem, options: Options, outcome: Outcome, scales: np.ndarray | None
 ) -> tuple[Model, FitWarning | None]:
     """The end of a solver's run, in the user's terms."""
 
@@ -91,7 +90,7 @@ def answer(
         return tuple(problem.names[j] if problem.names else j for j in columns)
 
     model = Model(
-        coef=outcome.last.params.coef,
+        coef=np.asarray(outcome.last.params.coef),
         intercept=np.asarray(outcome.last.params.intercept)[()],
         classes=problem.classes,
         status=outcome.status,

@@ -17,7 +17,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxlogreg.fitting.atomic import replacing
-from jaxlogreg.maths.arrays import Array
 from jaxlogreg.solvers.driver import History
 
 if TYPE_CHECKING:
@@ -114,7 +113,7 @@ def read(path: str | os.PathLike[str]) -> dict[str, Any]:
 
 
 def _fields(archive: zipfile.ZipFile) -> dict[str, Any]:
-    def array(name: str) -> Array:
+    def array(name: str) -> np.ndarray:
         content = io.BytesIO(archive.read(f"{name}.npy"))  # whole, so that its CRC is checked
         found = np.lib.format.read_array(content, allow_pickle=False)
         return found.astype(found.dtype.newbyteorder("="), copy=False)

@@ -7,7 +7,6 @@ import numpy as np
 from jaxlogreg.fitting.model import Model
 from jaxlogreg.inputs.frames import Names
 from jaxlogreg.inputs.problem import Problem
-from jaxlogreg.maths.arrays import Array
 from jaxlogreg.maths.sums import Params
 from jaxlogreg.maths.tensors import to_host
 from jaxlogreg.quoting import listed
@@ -32,7 +31,9 @@ def starting_params(init: Any, problem: Problem) -> Params:
     return params
 
 
-def matched_params(model: Model, classes: Array, names: Names, encoding: Encoding | None) -> Params:
+def matched_params(
+    model: Model, classes: np.ndarray, names: Names, encoding: Encoding | None
+) -> Params:
     """The model's logits in other terms. New ones start at 0, as an unseen level is predicted.
 
     If no name is shared, the terms go by position.

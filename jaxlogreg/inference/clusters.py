@@ -10,7 +10,7 @@ from jaxlogreg.data.resident import in_order
 from jaxlogreg.inputs import labels
 from jaxlogreg.inputs.checks import per_row
 from jaxlogreg.maths import sums
-from jaxlogreg.maths.arrays import Array
+from jaxlogreg.maths.arrays import Array, Matrix
 from jaxlogreg.maths.sums import Block
 from jaxlogreg.objective.objective import Objective
 
@@ -18,7 +18,7 @@ _VALUES = 2**22  # that are worked on at once
 
 
 class Clusters(NamedTuple):
-    codes: Array  # each row's cluster, numbered from 0
+    codes: np.ndarray  # each row's cluster, numbered from 0
     scale: Any = 1.0  # multiplies each row's score
 
     @classmethod
@@ -32,7 +32,7 @@ class Clusters(NamedTuple):
 
     def score_covariance(
         self, objective: Objective, theta: Array, root: Array
-    ) -> tuple[Array, int]:
+    ) -> tuple[np.ndarray, int]:
         """As `information.score_covariance`, of the clusters' gradients; and their number."""
         size, view = int(self.codes.max()) + 1, objective.view(theta)
         counts, sparse = np.zeros(size, bool), objective.rows.sparse
@@ -76,9 +76,9 @@ def _blocks(objective: Objective, size: int) -> Iterator[tuple[slice, Block]]:
                 yield slice(done - len(block.y), done), block
 
 
-def _sums(residuals: Array, X: Array, codes: Array, size: int) -> list[Array]:
+def _sums(residuals: Array, X: Matrix, codes: np.ndarray, size: int) -> list[Matrix]:
     """Each cluster's gradient, in parts that stand side by side as the entries of theta do."""
-    parts = []
+    parts: list[Matrix] = []
     for values in np.atleast_2d(residuals):
         members = csr_array((values, (codes, np.arange(len(codes)))), shape=(size, len(codes)))
         intercept = members.sum(1)[:, None]

@@ -28,11 +28,11 @@ _SEPARATED = 14  # the margin of a separated row at that gap, with room to spare
 class Estimate(NamedTuple):
     """Each array has one entry for each term, in the order of `as_terms`."""
 
-    terms: Array
+    terms: np.ndarray
     loss: float  # the mean, without any penalty
-    covariance: Array  # None if there is no maximum to speak of
-    collinear: Array
-    separating: Array
+    covariance: np.ndarray | None  # None if there is no maximum to speak of
+    collinear: np.ndarray
+    separating: np.ndarray
     rank: int
     clusters: int | None = None  # how many have weight
 

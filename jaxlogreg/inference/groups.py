@@ -8,25 +8,24 @@ from scipy.special import gammaln, xlogy
 from jaxlogreg.inference.clusters import Clusters
 from jaxlogreg.inputs.checks import read_weights
 from jaxlogreg.inputs.fractions import read_counts
-from jaxlogreg.maths.arrays import Array
 
 
 class Groups(NamedTuple):
-    successes: Array
-    trials: Array
-    weight: Array  # the user's, or 1; and 0 for a row without trials
+    successes: np.ndarray
+    trials: np.ndarray
+    weight: np.ndarray  # the user's, or 1; and 0 for a row without trials
 
     @classmethod
     def of(cls, y: Any, trials: Any, sample_weight: Any, n: int) -> "Groups":
         successes, trials = read_counts(y, trials, n)
-        weight = 1.0 if sample_weight is None else read_weights(sample_weight, n)
-        return cls(successes, trials, weight * (trials > 0))
+        weight = read_weights(sample_weight, n)
+        return cls(successes, trials, (1.0 if weight is None else weight) * (trials > 0))
 
     def likelihood_terms(self) -> tuple[float, float, float]:
         """Sums: the trials, ln(n choose k), and the trials' log-likelihood at p = k / n."""
         k, n = self.successes, self.trials
         choices = gammaln(n + 1) - gammaln(k + 1) - gammaln(n - k + 1)
-        saturated = sum(xlogy(count, count / np.maximum(n, 1)) for count in (k, n - k))
+        saturated = np.add(*(xlogy(count, count / np.maximum(n, 1)) for count in (k, n - k)))
         return float(self.weight @ n), float(self.weight @ choices), float(self.weight @ saturated)
 
     def as_clusters(self) -> Clusters:

@@ -27,15 +27,15 @@ def design(objective: Objective) -> Dense:
     return factor_at(replace(objective, ignores_offset=True), objective.zeros())
 
 
-def as_terms(objective: Objective, thetas: Array) -> Array:
+def as_terms(objective: Objective, thetas: Array) -> np.ndarray:
     """A stack of thetas in the user's units, each flat; K classes against the first."""
-    terms = thetas.reshape(-1, *objective.shape).copy()
+    terms = np.array(thetas.reshape(-1, *objective.shape), order="C")
     terms[..., -1] -= terms[..., :-1] @ objective.columns.shift
     terms = terms if objective.classes == 2 else terms[:, 1:] - terms[:, :1]
     return terms.reshape(len(terms), (objective.classes - 1) * objective.shape[-1])
 
 
-def undetermined(objective: Objective, factor: Dense) -> Array:
+def undetermined(objective: Objective, factor: Dense) -> np.ndarray:
     """Which terms a flat direction changes.
 
     Rounding moves a flat direction's logits by some e, and so a term by at most e times the root
@@ -52,7 +52,7 @@ def undetermined(objective: Objective, factor: Dense) -> Array:
     return (moved > _MOVED * np.outer(lengths, deviations)).any(0)
 
 
-def aliased_columns(objective: Objective) -> Array:
+def aliased_columns(objective: Objective) -> np.ndarray:
     """Which columns are combinations of the intercept and of earlier columns, as R finds them."""
     factor, side = design(objective), objective.width + 1
     flat = as_terms(objective, factor.flat) * undetermined(objective, factor)
@@ -71,8 +71,13 @@ def aliased_columns(objective: Objective) -> Array:
 
 
 def score_covariance(
-    objective: Objective, theta: Array, root: Array, class_weights: Array, *, sampling: bool
-) -> Array:
+    objective: Objective,
+    theta: Array,
+    root: Array,
+    class_weights: np.ndarray | None,
+    *,
+    sampling: bool,
+) -> np.ndarray:
     """The mean outer product of the rows' gradients along the directions of a factor's root.
 
     A frequency repeats a row, so it counts once. A class weight or a sampling weight scales the
@@ -81,7 +86,8 @@ def score_covariance(
     stacked, cost = unpack(root.reshape(-1, *theta.shape), float), objective.cost(len(root))
     function = _squared_weights if sampling else _score_products  # those include the classes'
     by_class = None if sampling else class_weights
-    return objective.mean(function, objective.view(theta), stacked, by_class, cost=cost)[0]
+    (mean,) = objective.mean(function, objective.view(theta), stacked, by_class, cost=cost)
+    return np.asarray(mean)
 
 
 def _squared_weights(block: Block, *args: Any) -> tuple[Array]:
@@ -90,7 +96,9 @@ def _squared_weights(block: Block, *args: Any) -> tuple[Array]:
     )
 
 
-def _score_products(block: Block, view: View, directions: Params, by_class: Array) -> tuple[Array]:
+def _score_products(
+    block: Block, view: View, directions: Params, by_class: Array | None
+) -> tuple[Array]:
     block = view.read(block)
     changes = sums.linear(directions, block)
     scores = changes * per_row(sums.residuals(view.params, block), changes)

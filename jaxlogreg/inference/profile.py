@@ -16,7 +16,6 @@ from jaxlogreg.fitting.model import Model
 from jaxlogreg.inference.estimate import Estimate
 from jaxlogreg.inference.summary import Profile
 from jaxlogreg.inputs.problem import Problem
-from jaxlogreg.maths.arrays import Array
 
 MOST_WORK = 10**9  # rows x terms^3: each term takes tens of steps, of rows x terms^2 each
 MOST_TERMS = 100
@@ -29,8 +28,8 @@ class _Term(NamedTuple):
 
     firth: Firth
     best: Point
-    row: Array
-    alone: Array  # the direction that changes no other term
+    row: np.ndarray
+    alone: np.ndarray  # the direction that changes no other term
 
     def held_at(self, value: float, start: Point, *, widely: bool) -> tuple[Point, float, float]:
         """The profile's point, the root of twice its rise, and F's derivative by the term.
@@ -96,7 +95,7 @@ def firth_estimate(model: Model, problem: Problem, level: float) -> tuple[Estima
     return found, Profile(*figures)
 
 
-def _minimum(firth: Firth, start: Point, held: Array = None) -> Point:
+def _minimum(firth: Firth, start: Point, held: np.ndarray | None = None) -> Point:
     """Its value is infinite if it was not reached."""
     for point, decrement in islice(firth.descend(start, held), MOST_STEPS):
         if decrement <= _SETTLED:

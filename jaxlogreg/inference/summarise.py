@@ -98,7 +98,7 @@ def summarise(
     to_sum = to_sum if has_likelihood else nan
     if cluster is None:
         found = found._replace(clusters=None)
-    elif found.clusters:
+    elif found.clusters and covariance is not None:
         covariance = covariance * correction(found.clusters, observations, found.rank)
     has_aic = has_likelihood and covariance is not None and not found.separating.any()
     return Summary(

@@ -24,9 +24,9 @@ _SHORT_NAME = 15  # columns of figures give way to names up to this long
 class Profile(NamedTuple):
     """What the profile likelihood gives, in place of Wald's figures: one for each estimate."""
 
-    lower: Array
-    upper: Array
-    p_value: Array
+    lower: np.ndarray
+    upper: np.ndarray
+    p_value: np.ndarray
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
@@ -38,11 +38,11 @@ class Summary:
     """
 
     names: tuple[Any, ...]
-    classes: Array
+    classes: np.ndarray
     fit_intercept: bool
-    estimates: Array  # flat, class by class, each with its intercept last
-    covariance: Array  # of the estimates; None if no part of it is valid
-    marks: Array  # for each estimate: "", "collinear" or "separating"
+    estimates: np.ndarray  # flat, class by class, each with its intercept last
+    covariance: np.ndarray | None  # of the estimates; None if no part of it is valid
+    marks: np.ndarray  # for each estimate: "", "collinear" or "separating"
     weights: WeightKind | None  # what the rows' weights were taken for; None if there are none
     robust: bool
     level: float
@@ -177,16 +177,16 @@ class Summary:
         return lines + [line for note in self.notes for line in textwrap.wrap(note, WIDTH)]
 
     @property
-    def _errors(self) -> Array:
+    def _errors(self) -> np.ndarray:
         if self.covariance is None:
             return np.full(len(self.estimates), nan)
         return np.sqrt(self.covariance.diagonal())
 
     @property
-    def _margins(self) -> Array:
+    def _margins(self) -> np.ndarray:
         return -ndtri((1 - self.level) / 2) * self._errors
 
-    def _params(self, flat: Array) -> Params:
+    def _params(self, flat: np.ndarray) -> Params:
         table = (
             flat.copy()
             if len(self.classes) == 2
@@ -199,6 +199,6 @@ def _rows(columns: dict[str, list[str]]) -> list[Sequence[str]]:
     return [list(columns), *zip(*columns.values(), strict=True)]
 
 
-def _exp(values: Array) -> Array:
+def _exp(values: Array) -> np.ndarray:
     with np.errstate(over="ignore"):
         return np.exp(values)

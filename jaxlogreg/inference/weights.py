@@ -9,7 +9,6 @@ from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 
-from jaxlogreg.maths.arrays import Array
 from jaxlogreg.quoting import counted, quoted
 
 WeightKind = Literal["frequency", "sampling"]
@@ -22,7 +21,7 @@ class Weighting(NamedTuple):
     total: float
 
     @classmethod
-    def of(cls, chunks: Iterable[Array], kind: WeightKind | None) -> "Weighting":
+    def of(cls, chunks: Iterable[Any], kind: WeightKind | None) -> "Weighting":
         """Without a `kind`, whole numbers are frequencies and any others are sampling weights."""
         rows, total, whole = 0, 0.0, True
         for weight in chunks:

@@ -9,7 +9,6 @@ import numpy as np
 
 from jaxlogreg.inputs.frames import to_numpy
 from jaxlogreg.inputs.tracers import require_concrete
-from jaxlogreg.maths.arrays import Array
 from jaxlogreg.maths.tensors import from_tensor
 
 
@@ -32,7 +31,7 @@ def with_mask(values: Any) -> Any:
     return values
 
 
-def as_array(name: str, values: Any, dtype: Any = None) -> Array:
+def as_array(name: str, values: Any, dtype: Any = None) -> np.ndarray:
     """`values` as a NumPy array. Without a dtype they are labels, and none changes its value."""
     require_concrete(name, values)
     if np.ma.isMaskedArray(values := with_mask(values)) and np.ma.is_masked(values):
@@ -56,12 +55,12 @@ def as_array(name: str, values: Any, dtype: Any = None) -> Array:
     return array
 
 
-def may_be_rounded(array: Array) -> bool:
+def may_be_rounded(array: np.ndarray) -> bool:
     """Whether it holds floats so large that several integers share one."""
     return array.dtype.kind == "f" and 2**53 <= float(np.abs(array).max(initial=0)) < np.inf
 
 
-def per_row(name: str, values: Any, shape: tuple[int, ...], dtype: Any = None) -> Array:
+def per_row(name: str, values: Any, shape: tuple[int, ...], dtype: Any = None) -> np.ndarray:
     """`values` as an array of `shape`; a single column counts as a vector."""
     array = as_array(name, values, dtype)
     if array.shape not in (shape, (*shape, 1)):
@@ -73,7 +72,7 @@ def per_row(name: str, values: Any, shape: tuple[int, ...], dtype: Any = None) -
 
 def read_numbers(
     name: str, values: Any, shape: tuple[int, ...], *, least: float = -np.inf
-) -> Array:
+) -> np.ndarray | None:
     """Finite numbers, one for each row; None stays None."""
     if values is None:
         return None
@@ -87,7 +86,7 @@ def read_numbers(
     return array
 
 
-def read_weights(values: Any, n: int) -> Array:
+def read_weights(values: Any, n: int) -> np.ndarray | None:
     weight = read_numbers("sample_weight", values, (n,), least=0)
     if weight is not None and not weight.any():
         raise ValueError("sample_weight is zero for every row.")

@@ -32,7 +32,7 @@ class Batches:
     """
 
     fixed = False
-    classes: Array  # set once the first pass has found them
+    classes: np.ndarray  # set once the first pass has found them
 
     def __init__(
         self,
@@ -46,11 +46,11 @@ class Batches:
         self.encoder: Encoder | None = None
         self._missing_numbers = missing_numbers
         self._batches = batches
-        self._orders: dict[tuple[Any, ...], Array] = {}
+        self._orders: dict[tuple[Any, ...], np.ndarray] = {}
         self._form: Form | None = None
 
     @property
-    def orders(self) -> list[Array]:
+    def orders(self) -> list[np.ndarray]:
         """Each distinct order of classes that the chunks' labels have declared so far."""
         return list(self._orders.values())
 
@@ -188,9 +188,9 @@ def read_block(
     ), names
 
 
-def known_indices(block: Block, classes: Array) -> Array:
+def known_indices(block: Block, classes: np.ndarray) -> np.ndarray:
     """Each label's index among the classes of the first pass."""
-    y, encoded = block.y, labels.encode(block.y, classes)
+    y, encoded = np.asarray(block.y), labels.encode(block.y, classes)
     known = encoded | (y == classes[0]) if len(classes) == 2 else classes[encoded] == y
     if not known.all() and (new := ~known & (block.weight is None or block.weight > 0)).any():
         raise ValueError(

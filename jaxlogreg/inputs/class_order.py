@@ -5,13 +5,14 @@ from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
 from typing import Any
 
+import numpy as np
+
 from jaxlogreg.inputs.frames import as_frame, to_numpy
-from jaxlogreg.maths.arrays import Array
 from jaxlogreg.quoting import listed
 from jaxlogreg.warnings import warn
 
 
-def declared_orders(y: Any) -> list[Array]:
+def declared_orders(y: Any) -> list[np.ndarray]:
     """The categories of an ordered categorical, for each of its Arrow chunks; else nothing."""
     if (frame := as_frame(y)) is not None and len(frame.names) == 1:
         y = frame.column(0).to_native()
@@ -26,7 +27,7 @@ def declared_orders(y: Any) -> list[Array]:
     return []
 
 
-def arranged(classes: Array, orders: Iterable[Array]) -> Array:
+def arranged(classes: np.ndarray, orders: Iterable[np.ndarray]) -> np.ndarray:
     """Sorted classes, put in an order that agrees with each of `orders`, which may lack some."""
     if not (orders := list(orders)):
         return classes
@@ -47,7 +48,7 @@ def arranged(classes: Array, orders: Iterable[Array]) -> Array:
         ) from None
 
 
-def mention_order(classes: Array) -> None:
+def mention_order(classes: np.ndarray) -> None:
     """Tell a user who may expect sorted classes, as scikit-learn has them, that these are not."""
     if (classes[:-1] < classes[1:]).all():
         return

@@ -60,18 +60,18 @@ class DatasetInfo(NamedTuple):
 
     layout: Layout
     form: Form
-    classes: Array
-    totals: Array  # the summed weight of each class
+    classes: np.ndarray
+    totals: np.ndarray  # the summed weight of each class
     heaviest: float  # weight
 
     @classmethod
-    def of(cls, block: Block, *, probabilities: bool = False) -> tuple["DatasetInfo", Array]:
+    def of(cls, block: Block, *, probabilities: bool = False) -> tuple["DatasetInfo", np.ndarray]:
         """With the rows' indices in its classes, or else their probabilities."""
         layout, form = Layout.of(block.X), Form.of(block)
         heaviest = 1.0 if block.weight is None else float(block.weight.max())
         if probabilities:
             totals = class_totals(block, form.classes)[: form.classes if heaviest else 0]
-            return cls(layout, form, np.arange(len(totals)), totals, heaviest), block.y
+            return cls(layout, form, np.arange(len(totals)), totals, heaviest), np.asarray(block.y)
         classes = labels.find_classes(block.y, block.weight)
         _check_so_far(classes)
         y, totals = np.zeros(len(block.y), bool), np.zeros(0)
@@ -86,18 +86,18 @@ class DatasetInfo(NamedTuple):
         layout, heaviest = self.layout.followed_by(other.layout), max(self.heaviest, other.heaviest)
         return DatasetInfo(layout, self.form, classes, totals, heaviest)
 
-    def arranged(self, orders: Iterable[Array]) -> "DatasetInfo":
+    def arranged(self, orders: Iterable[np.ndarray]) -> "DatasetInfo":
         """With its classes, which were sorted so far, in the order that the parts declared."""
         classes = arranged(self.classes, orders)
         return self._replace(classes=classes, totals=self.totals_among(classes))
 
-    def places_among(self, classes: Array) -> Array:
+    def places_among(self, classes: np.ndarray) -> np.ndarray:
         """The index of each of its classes among more, or among the same in another order."""
         if not self._differs_from(classes):
             return np.arange(len(self.classes))
         return labels.encode(self.classes, classes).astype(np.intp)
 
-    def renumbered(self, y: Array, classes: Array) -> Array:
+    def renumbered(self, y: np.ndarray, classes: np.ndarray) -> np.ndarray:
         """Indices in its classes as indices among more, in the dtype that `encode` gives."""
         if y.dtype.kind == "f":  # probabilities
             return y
@@ -105,12 +105,12 @@ class DatasetInfo(NamedTuple):
             y = self.places_among(classes)[y.astype(np.intp)]
         return y.astype(bool if len(classes) <= 2 else np.int32, copy=False)
 
-    def totals_among(self, classes: Array) -> Array:
+    def totals_among(self, classes: np.ndarray) -> np.ndarray:
         totals = np.zeros(len(classes))
         totals[self.places_among(classes)] = self.totals
         return totals
 
-    def priorities(self, y: Array, weight: Array) -> Array:
+    def priorities(self, y: np.ndarray, weight: Array | None) -> np.ndarray:
         """Row weights, with a mean of 1, under which all its classes would weigh the same."""
         by_class = np.zeros(max(len(self.classes), 2))
         present = np.flatnonzero(self.totals)
@@ -121,7 +121,7 @@ class DatasetInfo(NamedTuple):
             balanced = (y if y.ndim == 2 else np.c_[1 - y, y]) @ by_class
         else:
             return np.zeros(len(y))
-        return balanced if weight is None else balanced * weight
+        return balanced if weight is None else balanced * np.asarray(weight)
 
     def check(self) -> None:
         """Refuse what no further part can mend."""
@@ -135,7 +135,7 @@ class DatasetInfo(NamedTuple):
                 f"number{'s' * (wanted > 1)}, not {self.form.offsets}."
             )
 
-    def factors(self, class_weight: Any) -> Array:
+    def factors(self, class_weight: Any) -> np.ndarray | None:
         """What each class's weights are multiplied by; None if there are no weights at all."""
         by_class, unit = self._weighing(class_weight)
         if by_class is None:
@@ -147,10 +147,10 @@ class DatasetInfo(NamedTuple):
         has_offset, has_weights = self.form.offsets > 0, self.form.weighted
         return Problem(rows, self.classes, names, has_offset, has_weights, unit, by_class)
 
-    def _differs_from(self, classes: Array) -> bool:
+    def _differs_from(self, classes: np.ndarray) -> bool:
         return len(self.classes) > 0 and self.classes.tolist() != classes.tolist()
 
-    def _weighing(self, class_weight: Any) -> tuple[Array, float]:
+    def _weighing(self, class_weight: Any) -> tuple[np.ndarray | None, float]:
         """The class weights; and a unit that brings all weights within float32's range."""
         if class_weight is None:
             return None, self.heaviest
@@ -158,7 +158,7 @@ class DatasetInfo(NamedTuple):
         return by_class, self.heaviest * float(by_class.max())
 
 
-def label_keys(classes: Array) -> Array:
+def label_keys(classes: np.ndarray) -> np.ndarray:
     """A uint32 for each label, the same whichever dtype and company it comes in."""
     texts = map(_spelt, classes.tolist())
     return np.array([crc32(text.encode(errors="replace")) for text in texts], np.uint32)
@@ -172,7 +172,7 @@ def _spelt(label: Any) -> str:
     return str(label)
 
 
-def _union(old: Array, new: Array) -> Array:
+def _union(old: np.ndarray, new: np.ndarray) -> np.ndarray:
     if not (len(old) and len(new)):
         return old if len(old) else new
     if old.dtype == new.dtype and np.array_equal(old, new):
@@ -188,7 +188,7 @@ def _union(old: Array, new: Array) -> Array:
     return classes
 
 
-def _check_so_far(classes: Array) -> None:
+def _check_so_far(classes: np.ndarray) -> None:
     """A continuous target is refused before its values fill the memory."""
     if len(classes) > 2:
         labels.check_classes(classes)

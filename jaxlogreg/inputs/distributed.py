@@ -55,7 +55,7 @@ def read_joint(
         own, names, orders = surveyed.info, data.names, data.orders
     else:
         block, names = read_block(*data, probabilities=probabilities)
-        orders, own, y = declared_orders(data[1]), None, None
+        orders, own = declared_orders(data[1]), None
         if len(block.y):
             own, y = DatasetInfo.of(block, probabilities=probabilities)
     info, names = _of_all(own, names)

@@ -10,7 +10,6 @@ from jaxlogreg.inputs import labels
 from jaxlogreg.inputs.checks import as_array, per_row, require_same_index
 from jaxlogreg.inputs.features import not_finite
 from jaxlogreg.inputs.frames import Frame, as_frame, places_of
-from jaxlogreg.maths.arrays import Array
 from jaxlogreg.quoting import quoted
 from jaxlogreg.tables.dataset import Unseen
 from jaxlogreg.tables.design import Design
@@ -38,14 +37,14 @@ class Encoder:
             warn(UserWarning(levels.remark(name)))
         return X
 
-    def rows(self, X: Any, *parts: Any, drop: bool) -> tuple[tuple[Any, ...], Array]:
+    def rows(self, X: Any, *parts: Any, drop: bool) -> tuple[tuple[Any, ...], np.ndarray | None]:
         """For a fit: X with its y, weights and offsets; and the rows kept, or None for all."""
         require_same_index(X=X, **dict(zip(_PARTS, parts, strict=False)))
         X, kept = self._encoded(X, {}, drop=drop)
         named = zip(_PARTS, parts, strict=len(parts) > len(_PARTS))
         return (X, *(of_kept(name, part, kept) for name, part in named)), kept
 
-    def labels(self, y: Any, classes: Array) -> Any:
+    def labels(self, y: Any, classes: np.ndarray) -> Any:
         """y in the model's classes, which a fit to a file knows as text, and may have merged."""
         target, spelling = self.encoding.target, self.encoding.spelling
         if y is None or not target.labels.name or not (given := as_array("y", y)).size:
@@ -57,7 +56,9 @@ class Encoder:
         index = labels.encode(given.ravel(), found).astype(np.intp)
         return classes[np.array(target.class_of)[level][index]].reshape(given.shape)
 
-    def _encoded(self, X: Any, unseen: dict[str, Unseen], *, drop: bool) -> tuple[Any, Array]:
+    def _encoded(
+        self, X: Any, unseen: dict[str, Unseen], *, drop: bool
+    ) -> tuple[Any, np.ndarray | None]:
         if (frame := as_frame(X)) is None:
             return X, None
         encoding, names = self.encoding, [*map(str, frame.names)]
@@ -80,7 +81,7 @@ class Encoder:
             return self._design.matrix(numbers, levels), None
         return self._design.matrix(numbers[kept], levels), kept
 
-    def _numbers(self, frame: Frame, places: list[int]) -> Array:
+    def _numbers(self, frame: Frame, places: list[int]) -> np.ndarray:
         if all(frame.kinds[j] == "number" for j in places):
             numbers = numbers_in(frame, places)
         else:
@@ -88,7 +89,7 @@ class Encoder:
         codes = self.encoding.spelling.missing_numbers
         return np.where(np.isin(numbers, codes), np.nan, numbers) if codes else numbers
 
-    def _parsed(self, frame: Frame, places: list[int]) -> Iterator[Array]:
+    def _parsed(self, frame: Frame, places: list[int]) -> Iterator[np.ndarray]:
         """A frame holds as text what a file's fit read as numbers, such as $1,200 or `?`."""
         for j, name in zip(places, self.encoding.numbers, strict=True):
             if frame.kinds[j] == "number":
@@ -108,7 +109,7 @@ class Encoder:
             yield np.array(values)[texts.of_row, None]
 
 
-def numbers_in(frame: Frame, places: list[int]) -> Array:
+def numbers_in(frame: Frame, places: list[int]) -> np.ndarray:
     """As floats, with NaN where one is missing."""
     if not places:
         return np.empty((len(frame), 0))
@@ -117,7 +118,7 @@ def numbers_in(frame: Frame, places: list[int]) -> Array:
     return X if X.dtype == np.float32 else np.asarray(X, np.float64)
 
 
-def of_kept(name: str, values: Any, kept: Array) -> Any:
+def of_kept(name: str, values: Any, kept: np.ndarray | None) -> Any:
     """What goes with the rows that were kept; `kept` is None if all were."""
     if values is None or kept is None:
         return values

@@ -13,11 +13,11 @@ from jaxlogreg.data.rows import NotFiniteError
 from jaxlogreg.inputs.checks import with_mask
 from jaxlogreg.inputs.frames import Names, as_frame
 from jaxlogreg.inputs.tracers import require_concrete
-from jaxlogreg.maths.arrays import Array, convert, csr_view
+from jaxlogreg.maths.arrays import Matrix, convert, csr_view
 from jaxlogreg.maths.tensors import from_tensor
 
 
-def read_features(X: Any, wanted: Names = None) -> tuple[Array, Names]:
+def read_features(X: Any, wanted: Names = None) -> tuple[Matrix, Names]:
     """The matrix, and its column names if it has any. A frame is matched to the names `wanted`."""
     require_concrete("X", X)
     if hasattr(type(X), "collect") or (hasattr(X, "todense") and not issparse(X)):
@@ -66,7 +66,7 @@ def not_finite(row: int, name: Any, value: float) -> NotFiniteError:
     return error
 
 
-def _from_sparse(X: Any) -> Array:
+def _from_sparse(X: Any) -> Matrix:
     """CSR is used as it is; any other format is converted, which copies its entries."""
     if X.ndim != 2 or X.dtype.kind not in "biuf":
         return X
@@ -75,7 +75,7 @@ def _from_sparse(X: Any) -> Array:
     return csr_view(X.data[: X.nnz], columns, starts, X.shape[1])
 
 
-def _numeric(X: Array, names: Names) -> Array:
+def _numeric(X: Matrix, names: Names) -> Matrix:
     if X.dtype.kind in "biuf" or X.dtype == jnp.bfloat16:
         return X if X.dtype.isnative and X.dtype.itemsize <= 8 else convert(X, np.float64)
     if X.dtype.kind != "O":

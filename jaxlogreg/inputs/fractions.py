@@ -6,7 +6,7 @@ import numpy as np
 
 from jaxlogreg.data.resident import class_totals
 from jaxlogreg.inputs.checks import as_array, read_numbers, read_weights
-from jaxlogreg.maths.arrays import Array
+from jaxlogreg.maths.arrays import Matrix
 from jaxlogreg.maths.sums import Block
 from jaxlogreg.quoting import listed
 
@@ -14,8 +14,8 @@ _SUM_ERROR = 1e-4  # of a row of probabilities; 16-bit floats are allowed their 
 
 
 def read_fractions(
-    X: Array, y: Any, weight: Any, offset: Any, trials: Any
-) -> tuple[Block, Array, Array]:
+    X: Matrix, y: Any, weight: Any, offset: Any, trials: Any
+) -> tuple[Block, np.ndarray, np.ndarray]:
     """The rows, the classes, and their summed weights. Without `trials`, y holds probabilities."""
     n, weight = X.shape[0], read_weights(weight, X.shape[0])
     if trials is None:
@@ -30,14 +30,14 @@ def read_fractions(
     return block, np.arange(count), totals
 
 
-def require_every_class(totals: Array, *, counts: bool = False) -> None:
+def require_every_class(totals: np.ndarray, *, counts: bool = False) -> None:
     if len(empty := np.flatnonzero(totals == 0)):
         lack = f"probability for class {listed(empty.tolist())}"
         lack = ("failures", "successes")[empty[-1]] if counts else lack
         raise ValueError(f"y has no {lack} in any row with weight; a fit needs every class.")
 
 
-def read_counts(successes: Any, trials: Any, n: int) -> tuple[Array, Array]:
+def read_counts(successes: Any, trials: Any, n: int) -> tuple[np.ndarray, np.ndarray]:
     """One number of trials may serve all rows."""
     trials = as_array("trials", trials, np.float64)
     trials = read_numbers("trials", trials if trials.ndim else np.full(n, trials), (n,), least=0)
@@ -50,10 +50,11 @@ def read_counts(successes: Any, trials: Any, n: int) -> tuple[Array, Array]:
     return successes, trials
 
 
-def read_probabilities(given: Any, n: int) -> Array:
+def read_probabilities(given: Any, n: int) -> np.ndarray:
     """Shape (n,) for two classes, and otherwise (n, K) with rows that sum to 1."""
     y = as_array("y", given, np.float64)
-    y = read_numbers("y", y, (n, y.shape[1]) if y.ndim == 2 and y.shape[1] > 1 else (n,))
+    shape = (n, y.shape[1]) if y.ndim == 2 and y.shape[1] > 1 else (n,)
+    y = np.asarray(read_numbers("y", y, shape))
     _require("y", y, (y >= 0) & (y <= 1), "a probability must lie between 0 and 1.")
     if y.ndim == 1:
         return y
@@ -63,7 +64,7 @@ def read_probabilities(given: Any, n: int) -> Array:
     return y[:, 1] / sums if y.shape[1] == 2 else y / sums[:, None]
 
 
-def _require(name: str, values: Array, valid: Array, rule: str) -> None:
+def _require(name: str, values: np.ndarray, valid: np.ndarray, rule: str) -> None:
     if not valid.all():
         where = tuple(np.argwhere(~valid)[0])
         raise ValueError(

@@ -12,7 +12,6 @@ import numpy as np
 from scipy.sparse import csc_array, issparse
 
 from jaxlogreg.inputs.filter_lock import FILTER_LOCK
-from jaxlogreg.maths.arrays import Array
 from jaxlogreg.quoting import listed, quoted
 from jaxlogreg.tables.levels import text_of
 from jaxlogreg.tables.source import Texts
@@ -63,7 +62,7 @@ class Frame:
             return self
         return self.select(places_of(wanted, self.names))
 
-    def matrix(self) -> Array:
+    def matrix(self) -> np.ndarray | csc_array:
         """An array, or a SciPy matrix if at least half of the columns are sparse."""
         with FILTER_LOCK:
             if self._is_pandas and (X := _from_pandas(self.native, self._dtypes)) is not None:
@@ -84,7 +83,7 @@ class Frame:
             self._texts[j] = Texts(["", *map(text_of, values)], np.add(codes, 1, dtype=np.intp))
         return self._texts[j]
 
-    def factorized(self, j: int) -> tuple[list[Any], Array]:
+    def factorized(self, j: int) -> tuple[list[Any], np.ndarray]:
         """The distinct values, and each row's index among them: -1 where it is missing."""
         with FILTER_LOCK:
             column = self.column(j).to_native()
@@ -173,7 +172,7 @@ def match_columns(X: Any, wanted: Names) -> tuple[Any, Names]:
     return frame.native, frame.names
 
 
-def to_numpy(values: Any, dtype: Any = None) -> Array:
+def to_numpy(values: Any, dtype: Any = None) -> np.ndarray:
     """`numpy.asarray`, made safe for the columns of pandas and Arrow."""
     if type(values).__module__.startswith("pyarrow"):
         if (frame := as_frame(values)) is not None:
@@ -192,7 +191,7 @@ def is_sparse_frame(X: Any) -> bool:
         return _are_mostly_sparse(list(X.dtypes))
 
 
-def _from_pandas(frame: Any, dtypes: list[Any]) -> Array:
+def _from_pandas(frame: Any, dtypes: list[Any]) -> np.ndarray | csc_array | None:
     """In the narrowest dtype, and with no copy if there is just one. None unless all is numbers."""
     kinds = set(dtypes)
     if not all(kind.kind in "biuf" or kind == np.dtype(object) for kind in kinds):

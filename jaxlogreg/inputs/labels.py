@@ -16,7 +16,7 @@ from jaxlogreg.tables.target import Counts
 MAX_CLASSES = 50_000
 
 
-def find_classes(y: Array, weight: Array = None) -> Array:
+def find_classes(y: Array, weight: Array | None = None) -> np.ndarray:
     """The sorted labels that occur, in rows that count."""
     if y.dtype.kind in "biuf":
         low, high = y.min(), y.max()
@@ -38,7 +38,7 @@ def find_classes(y: Array, weight: Array = None) -> Array:
         ) from None
 
 
-def check_classes(classes: Array) -> None:
+def check_classes(classes: np.ndarray) -> None:
     if len(classes) < 2:
         raise ValueError(
             f"y has only one class, {listed(classes)}, among the rows with weight; a fit needs two."
@@ -55,7 +55,7 @@ def check_classes(classes: Array) -> None:
         )
 
 
-def refuse_counts(y: Array, weight: Array, classes: Array) -> None:
+def refuse_counts(y: np.ndarray, weight: np.ndarray, classes: np.ndarray) -> None:
     """Successes out of trials are easily given as R takes them, with the trials as weights."""
     (counts := Counts()).add(y[weight > 0], weight[weight > 0])
     if counts.fit(classes):
@@ -66,12 +66,12 @@ def refuse_counts(y: Array, weight: Array, classes: Array) -> None:
         )
 
 
-def encode(y: Array, classes: Array) -> Array:
+def encode(y: Array, classes: np.ndarray) -> np.ndarray:
     """Each label's index in `classes`; any index for a label that is not there."""
     if classes.dtype.kind == "O" and y.dtype.kind in "iuf":
         y = y.astype(object)  # Python compares huge integers with floats exactly
     if len(classes) == 2:
-        return y == classes[1]
+        return np.asarray(y == classes[1])
     if y.dtype.kind == "O":
         index = {label: k for k, label in enumerate(classes)}
         return np.fromiter((index.get(label, 0) for label in y), np.int32, len(y))
@@ -83,7 +83,7 @@ class WithSpares(dict[Any, Any]):
     """Weights by label that may name other labels too, as long as they name every class."""
 
 
-def class_weights(class_weight: Any, classes: Array, totals: Array) -> Array:
+def class_weights(class_weight: Any, classes: np.ndarray, totals: np.ndarray) -> np.ndarray:
     """A weight for each class, given the total weight that each has so far."""
     require_concrete("class_weight", class_weight)
     if isinstance(class_weight, str) and class_weight == "balanced":

@@ -13,7 +13,6 @@ from jaxlogreg.data import prefetch, threads
 from jaxlogreg.data.compiled import accelerators
 from jaxlogreg.inputs.checks import per_row, require_same_index
 from jaxlogreg.inputs.chunks import Batches
-from jaxlogreg.maths.arrays import Array
 
 LEAST_BYTES = 2**28  # a smaller map is read as any other array
 SLICE_BYTES = 2**25
@@ -34,7 +33,9 @@ class Slices(Batches):
 
     fixed = True
 
-    def __init__(self, X: Array, y: Any = None, weight: Any = None, offset: Any = None) -> None:
+    def __init__(
+        self, X: np.ndarray, y: Any = None, weight: Any = None, offset: Any = None
+    ) -> None:
         super().__init__(self._in_order)
         require_same_index(y=y, sample_weight=weight, offset=offset)
         self._note_orders(y)
@@ -57,8 +58,8 @@ class Slices(Batches):
     def chunks(self, rng: np.random.Generator | None = None) -> Iterator[Any]:
         return self._in_order() if rng is None else self._scattered(rng)
 
-    def _in_order(self) -> Iterator[Sequence[Array]]:
-        in_use: deque[Sequence[Array]] = deque()
+    def _in_order(self) -> Iterator[Sequence[np.ndarray | None]]:
+        in_use: deque[Sequence[np.ndarray | None]] = deque()
         try:
             for start in range(0, self._n, self._rows):
                 in_use.append(self._select(slice(start, start + self._rows)))
@@ -68,7 +69,7 @@ class Slices(Batches):
         finally:
             _release(self._arrays)
 
-    def _scattered(self, rng: np.random.Generator) -> Iterator[Sequence[Array]]:
+    def _scattered(self, rng: np.random.Generator) -> Iterator[Sequence[np.ndarray | None]]:
         """Copies of runs of rows from all over the file, so that minibatches mix a sorted one."""
         run = max(min(_RUN_BYTES // self._row_bytes, self._n // 4096), 1)
         starts, count = run * rng.permutation(-(-self._n // run)), max(self._rows // run // 4, 1)
@@ -78,7 +79,7 @@ class Slices(Batches):
             _release(self._arrays)
             yield chunk
 
-    def _select(self, rows: Any) -> Sequence[Array]:
+    def _select(self, rows: Any) -> Sequence[np.ndarray | None]:
         return [None if array is None else array[rows] for array in self._arrays]
 
 
@@ -91,7 +92,7 @@ def _map_of(array: Any) -> mmap.mmap | None:
     return None
 
 
-def _release(arrays: Sequence[Array]) -> None:
+def _release(arrays: Sequence[np.ndarray | None]) -> None:
     """The pages stay in the system's cache, but no longer count as this process's memory."""
     for array in arrays:
         if (whole := _map_of(array)) is not None and hasattr(whole, "madvise"):

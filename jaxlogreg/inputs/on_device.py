@@ -19,7 +19,9 @@ from jaxlogreg.maths.tensors import from_tensor
 _MOST_CLASSES = 4_096  # each is compared with every label
 
 
-def read_targets(X: Array, y: Any, weight: Any, offset: Any) -> tuple[Block, Array, Array] | None:
+def read_targets(
+    X: Any, y: Any, weight: Any, offset: Any
+) -> tuple[Block, np.ndarray, np.ndarray] | None:
     """The rows, the classes, and their summed weights; or None."""
     y, weight, offset = map(from_tensor, (y, weight, offset))
     given, n = [part for part in (y, weight, offset) if part is not None], X.shape[0]
@@ -54,7 +56,9 @@ def read_targets(X: Array, y: Any, weight: Any, offset: Any) -> tuple[Block, Arr
     return block._replace(X=X), classes, totals
 
 
-def _first_pass(y: Array, weight: Array, offset: Array) -> tuple[Block, Any]:
+def _first_pass(
+    y: jax.Array, weight: jax.Array | None, offset: jax.Array | None
+) -> tuple[Block, Any]:
     """The rows as if of two classes; the extreme labels, their weights, and what else holds."""
     weight, offset = jax.tree.map(lambda part: part.astype(float), (weight, offset))
     low, high = y.min(), y.max()
@@ -70,6 +74,8 @@ def _first_pass(y: Array, weight: Array, offset: Array) -> tuple[Block, Any]:
     return Block(None, (y == high).astype(np.int8), weight, offset), facts
 
 
-def _counted_from(y: Array, weight: Array, low: Array, *, count: int) -> tuple[Array, Array]:
+def _counted_from(
+    y: jax.Array, weight: jax.Array | None, low: jax.Array, *, count: int
+) -> tuple[Array, Array]:
     index = (y.astype(np.int64) - low.astype(np.int64)).astype(np.int32)
     return index, class_totals(Block(None, index, weight), count)

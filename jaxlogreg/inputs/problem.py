@@ -19,7 +19,7 @@ from jaxlogreg.inputs.fractions import read_fractions
 from jaxlogreg.inputs.frames import Names, as_frame
 from jaxlogreg.inputs.idle_card import mention_idle_card
 from jaxlogreg.inputs.on_device import read_targets
-from jaxlogreg.maths.arrays import Array
+from jaxlogreg.maths.arrays import Array, Matrix
 from jaxlogreg.maths.sums import Block
 from jaxlogreg.tables.encoding import Encoding
 from jaxlogreg.tables.levels import Category
@@ -29,14 +29,14 @@ from jaxlogreg.tables.target import Target
 
 class Problem(NamedTuple):
     rows: Rows
-    classes: Array
+    classes: np.ndarray
     names: Names
     has_offset: bool
     has_weights: bool
     weight_unit: float = 1.0  # the rows hold each weight, times its class weight, divided by this
-    class_weights: Array = None
+    class_weights: np.ndarray | None = None
     encoding: Encoding | None = None  # how a frame's columns gave the terms, which are `names`
-    kept: Array = None  # which of the user's rows these are, if some were dropped
+    kept: np.ndarray | None = None  # which of the user's rows these are, if some were dropped
 
     def saved_encoding(self) -> dict[str, Any] | None:
         """As a `Model` holds it."""
@@ -54,7 +54,7 @@ def read_problem(
     *,
     compiled: bool,
     devices: Any,
-    order: Array = None,
+    order: np.ndarray | None = None,
     missing_numbers: MissingNumbers = "error",
     probabilities: bool = False,
     trials: Any = None,
@@ -75,7 +75,7 @@ def read_problem(
         )
     if not X.shape[0]:
         raise ValueError("X has no rows.")
-    targets: tuple[Block, Array, Array] | None
+    targets: tuple[Block, np.ndarray, np.ndarray] | None
     if probabilities or trials is not None:
         trials = of_kept("trials", trials, kept) if np.ndim(trials) else trials
         targets = read_fractions(X, y, sample_weight, offset, trials)
@@ -109,8 +109,8 @@ def naming_target(encoding: Encoding, y: Any, trials: Any = None) -> Encoding:
 
 
 def _read_on_host(
-    X: Array, y: Any, weight: Any, offset: Any, orders: list[Array]
-) -> tuple[Block, Array, Array]:
+    X: Matrix, y: Any, weight: Any, offset: Any, orders: list[np.ndarray]
+) -> tuple[Block, np.ndarray, np.ndarray]:
     n = X.shape[0]
     y = per_row("y", y, (n,))
     weight = read_weights(weight, n)
@@ -122,7 +122,7 @@ def _read_on_host(
     return block, classes, class_totals(block, len(classes))
 
 
-def _final_weights(y: Array, weight: Array, by_class: Array) -> tuple[Array, Array]:
+def _final_weights(y: Array, weight: Any, by_class: Array | None) -> tuple[Array, Array]:
     """Only their ratios matter, and float32 must be able to hold them: so the largest is 1."""
     if by_class is not None:
         weight = of_class(by_class, y) * (1 if weight is None else weight)

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 from jaxlogreg.inputs.checks import refuse_with
 from jaxlogreg.inputs.chunks import Batches
 from jaxlogreg.inputs.class_order import mention_order
@@ -10,7 +12,6 @@ from jaxlogreg.inputs.distributed import read_joint
 from jaxlogreg.inputs.mapped import Slices, is_large_map
 from jaxlogreg.inputs.problem import Problem, read_problem
 from jaxlogreg.inputs.streaming import read_stream
-from jaxlogreg.maths.arrays import Array
 from jaxlogreg.tables.numbers import MissingNumbers
 
 
@@ -24,7 +25,7 @@ def read_source(
     compiled: bool = False,
     devices: Any = None,
     distributed: bool = False,
-    order: Array = None,
+    order: np.ndarray | None = None,
     missing_numbers: MissingNumbers = "error",
     probabilities: bool = False,
     trials: Any = None,

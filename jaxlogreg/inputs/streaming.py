@@ -11,7 +11,6 @@ from jaxlogreg.data.threads import own_threads
 from jaxlogreg.inputs.chunks import Batches
 from jaxlogreg.inputs.dataset_info import DatasetInfo, label_keys
 from jaxlogreg.inputs.problem import Problem
-from jaxlogreg.maths.arrays import Array
 from jaxlogreg.maths.sums import Block
 
 # The sample is drawn before the number of rows is known, so it is a share of those seen so far,
@@ -29,7 +28,7 @@ class Surveyed(NamedTuple):
     first_pass: FirstPass
     info: DatasetInfo | None
 
-    def rows(self, classes: Array, factors: Array) -> StreamRows:
+    def rows(self, classes: np.ndarray, factors: np.ndarray | None) -> StreamRows:
         """Its rows, as part of a data set with these classes."""
         assert self.info
         self.batches.classes = classes
@@ -44,7 +43,9 @@ class Surveyed(NamedTuple):
         )
 
 
-def read_stream(batches: Batches, class_weight: Any, devices: Any, order: Array = None) -> Problem:
+def read_stream(
+    batches: Batches, class_weight: Any, devices: Any, order: np.ndarray | None = None
+) -> Problem:
     surveyed = survey_stream(batches, devices)
     if (info := surveyed.info) is None:
         raise ValueError("batches() gave no rows. It must return a fresh iterator each time.")
@@ -62,7 +63,7 @@ def survey_stream(batches: Batches, devices: Any, *, reuses_buffers: bool = Fals
     first_pass = FirstPass(devices, reuses_buffers=reuses_buffers)
     info: DatasetInfo | None = None
 
-    def encoded() -> Iterator[tuple[Block, Array, int]]:
+    def encoded() -> Iterator[tuple[Block, np.ndarray, int]]:
         nonlocal info
         keys = np.zeros(0, np.uint32)
         for block, latest in batches.first_blocks():

@@ -108,7 +108,7 @@ class TargetBatches(Batches):
         self._first, self._chosen = first, chosen
         self._weighted_by = chosen if len(first.weights.names) > 1 else chosen[:1]
         self._codes: dict[int, dict[Any, int]] = {j: {} for j in chosen}
-        self._declared: dict[int, dict[tuple[Any, ...], Array]] = {j: {} for j in chosen}
+        self._declared: dict[int, dict[tuple[Any, ...], np.ndarray]] = {j: {} for j in chosen}
         self._infos: dict[int, DatasetInfo] = {}
 
     def problems(self, class_weight: Any, devices: Any) -> Iterator[Problem]:
@@ -141,7 +141,7 @@ class TargetBatches(Batches):
                         f"Y and the weights have the columns {listed(names)}, but the first chunk "
                         f"has {listed(self._first.all_names)}."
                     )
-                self._n, self._weights = len(targets.labels[0]), []
+                self._n, self._weights = len(targets.labels[0]), list[Any]()
                 for j in self._weighted_by if targets.weights[0] is not None else ():
                     with targets.blaming(j):
                         weight = targets.weights[j]
@@ -202,11 +202,11 @@ class TargetBatches(Batches):
     def _kept(self, block: Block) -> Any:
         return slice(None) if len(block.y) == self._n else block.y
 
-    def _coded(self, j: int, classes: Array) -> Array:
+    def _coded(self, j: int, classes: np.ndarray) -> np.ndarray:
         codes = self._codes[j]
         return np.array([codes.setdefault(label, len(codes)) for label in classes.tolist()])
 
-    def _row_codes(self, j: int, y: Array, weight: Array) -> Array:
+    def _row_codes(self, j: int, y: np.ndarray, weight: Array | None) -> Array:
         """From indices in the sorted classes; 0 for a row without weight, whatever its label."""
         codes = self._coded(j, self._infos[j].classes).take(y)
         return codes if weight is None else codes * (weight > 0)

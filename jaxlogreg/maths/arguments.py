@@ -3,16 +3,22 @@
 Shapes are known while tracing, so a wrong one raises. Values are not, so a wrong label gives NaN.
 """
 
+import jax
 import jax.numpy as jnp
+from jax.typing import ArrayLike, DTypeLike
 
-from jaxlogreg.maths.arrays import Array, per_row
+from jaxlogreg.maths.arrays import per_row
 from jaxlogreg.maths.sums import Block, Params
 
 SUM_TOLERANCE = 1e-4  # how far from 1 a row of probabilities may sum: float32's rounding, amply
 
 
 def read(
-    params: Params, X: Array, y: Array = None, weight: Array = None, offset: Array = None
+    params: Params,
+    X: ArrayLike,
+    y: ArrayLike | None = None,
+    weight: ArrayLike | None = None,
+    offset: ArrayLike | None = None,
 ) -> tuple[Params, Block]:
     """Parameters in the dtype of the arithmetic, and the rows, with X as it is stored."""
     X, coef, intercept = (jnp.asarray(part) for part in (X, *params))
@@ -43,7 +49,7 @@ def like(name: str, other: Params, params: Params) -> Params:
     return other
 
 
-def penalty(l2: Array, params: Params, name: str = "l2") -> Array:
+def penalty(l2: ArrayLike, params: Params, name: str = "l2") -> jax.Array:
     """`l2` for each coefficient, from a number or from one value for each column."""
     l2, d = jnp.asarray(l2).astype(params.coef.dtype), params.coef.shape[-1]
     if l2.shape not in ((), (d,)):
@@ -54,7 +60,9 @@ def penalty(l2: Array, params: Params, name: str = "l2") -> Array:
     return jnp.broadcast_to(l2, params.coef.shape)
 
 
-def _per_row(name: str, values: Array, shape: tuple[int, ...], dtype: Array) -> Array:
+def _per_row(
+    name: str, values: ArrayLike | None, shape: tuple[int, ...], dtype: DTypeLike
+) -> jax.Array | None:
     if values is None:
         return None
     values = jnp.asarray(values)
@@ -63,7 +71,7 @@ def _per_row(name: str, values: Array, shape: tuple[int, ...], dtype: Array) -> 
     return values.reshape(shape).astype(dtype)
 
 
-def _labels(y: Array, n: int, coef: Array, dtype: Array) -> Array:
+def _labels(y: jax.Array, n: int, coef: jax.Array, dtype: DTypeLike) -> jax.Array:
     classes = len(coef) if coef.ndim == 2 else 2
     if y.shape not in ((n,), (n, 1), (n, classes)):
         raise ValueError(
@@ -79,7 +87,7 @@ def _labels(y: Array, n: int, coef: Array, dtype: Array) -> Array:
     return jnp.where(y == -1, 0, jnp.where((y >= 0) & (y <= 1), y, jnp.nan))
 
 
-def _probabilities(y: Array, dtype: Array) -> Array:
+def _probabilities(y: jax.Array, dtype: DTypeLike) -> jax.Array:
     """Rows that sum to 1, with what rounding has left divided out; other rows are NaN."""
     rounding = float(jnp.finfo(y.dtype).eps) if jnp.issubdtype(y.dtype, jnp.floating) else 0
     y = y.astype(dtype)

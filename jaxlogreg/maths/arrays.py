@@ -16,12 +16,17 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import DTypeLike
 from scipy.sparse import csr_array
 
 from jaxlogreg.maths.inplace import InPlace
 from jaxlogreg.maths.sparse import Entries
 
-type Array = Any
+type Array = np.ndarray | jax.Array
+type Matrix = Array | csr_array  # X, dense or sparse
+# As in typeshed: `T | MaybeNone` is checked as T. It is for a field that is None only where the
+# code that reads it is never run.
+type MaybeNone = Any
 
 OUT_OF_REACH = 1e30  # a logit that outweighs any other, yet is finite in float32
 
@@ -30,7 +35,7 @@ OUT_OF_REACH = 1e30  # a logit that outweighs any other, yet is finite in float3
 _TILE_PRODUCTS, _TILE_ROWS, _FEW = 2**19, 256, 24
 
 
-def namespace(array: Array) -> ModuleType:
+def namespace(array: Array | np.generic) -> ModuleType:
     """`numpy` or `jax.numpy`, whichever the array belongs to."""
     return np if isinstance(array, (np.ndarray, np.generic)) else jnp
 
@@ -40,7 +45,7 @@ def per_row(values: Array, like: Array) -> Array:
     return values[(None,) * (like.ndim - values.ndim)]
 
 
-def project(X: Array, coef: Array) -> Array:
+def project(X: Any, coef: Array) -> Array:
     """x_i . coef for every row: (n, d) and (..., d) give (..., n)."""
     if namespace(coef) is jnp:
         if isinstance(X, Entries | InPlace):
@@ -53,7 +58,7 @@ def project(X: Array, coef: Array) -> Array:
     flat = coef.reshape(prod(coef.shape[:-1]), coef.shape[-1]) if coef.ndim > 2 else coef
     if len(tiles := _tiles(X, len(flat))):
         columns, done = np.ascontiguousarray(flat.T), tiles.size // X.shape[1]
-        product = np.empty((len(flat), len(X)), coef.dtype)
+        product: Array = np.empty((len(flat), len(X)), coef.dtype)
         product[:, :done], product[:, done:] = (
             (tiles @ columns).reshape(done, -1).T,
             flat @ X[done:].T,
@@ -63,7 +68,7 @@ def project(X: Array, coef: Array) -> Array:
     return product.reshape(*coef.shape[:-1], X.shape[0])
 
 
-def back_project(values: Array, X: Array) -> Array:
+def back_project(values: Array, X: Any) -> Array:
     """sum_i values_i x_i: (..., n) and (n, d) give (..., d). It never copies X."""
     on_cpu = _by_short_sums if values.ndim == 1 and values.dtype == np.float32 else matmul
     if namespace(values) is jnp:
@@ -82,7 +87,7 @@ def back_project(values: Array, X: Array) -> Array:
     return product.reshape(*values.shape[:-1], X.shape[1])
 
 
-def entrywise(function: Callable[..., Array], X: Array, *per_column: Array) -> Array:
+def entrywise(function: Callable[..., Any], X: Matrix | Entries, *per_column: Array) -> Any:
     """`function` of each entry and of its column's values; it must leave zeros as they are."""
     if isinstance(X, Entries):
         return replace(X, values=function(X.values, *(each[X.columns] for each in per_column)))
@@ -91,7 +96,7 @@ def entrywise(function: Callable[..., Array], X: Array, *per_column: Array) -> A
     return function(X, *(each[None] for each in per_column))
 
 
-def take_columns(X: Array, columns: Array) -> Array:
+def take_columns(X: Matrix | Entries, columns: Array) -> Any:
     if isinstance(X, Entries):
         return X.take_columns(columns)
     return X[:, columns]
@@ -104,7 +109,7 @@ def own_class(values: Array, y: Array) -> Array:
     return jnp.where(_is_own(values, y), values, 0).sum(-2) + per_row(0 * y, values[..., 0, :])
 
 
-def with_own_class(values: Array, y: Array, new: Array) -> Array:
+def with_own_class(values: Array, y: Array, new: Array | float) -> Array:
     """`values`, of shape (K, n), with `new` at each row's own class. It may be overwritten."""
     if namespace(values) is np:
         values[y.astype(np.intp), np.arange(len(y))] = new
@@ -112,7 +117,7 @@ def with_own_class(values: Array, y: Array, new: Array) -> Array:
     return jnp.where(_is_own(values, y), per_row(jnp.asarray(new, values.dtype), values), values)
 
 
-def csr_view(values: Array, columns: Array, starts: Array, width: int) -> csr_array:
+def csr_view(values: np.ndarray, columns: np.ndarray, starts: np.ndarray, width: int) -> csr_array:
     """A CSR array on these very buffers.
 
     SciPy copies a slice if it can see that it is a small part of a larger array; through a
@@ -122,7 +127,7 @@ def csr_view(values: Array, columns: Array, starts: Array, width: int) -> csr_ar
     return csr_array(parts, shape=(len(starts) - 1, width))
 
 
-def convert(values: Array, dtype: Any) -> Array:
+def convert(values: Matrix | Entries | None, dtype: DTypeLike) -> Any:
     """`values` in `dtype`, copied only if it must be."""
     if values is None or values.dtype == dtype:
         return values
@@ -156,11 +161,11 @@ def _is_own(values: Array, y: Array) -> Array:
     return per_row(jnp.arange(values.shape[-2], dtype=y.dtype)[:, None] == y[None], values)
 
 
-def _like(X: csr_array, values: Array) -> csr_array:
+def _like(X: csr_array, values: np.ndarray) -> csr_array:
     return csr_view(values, X.indices, X.indptr, X.shape[1])
 
 
-def _tiles(X: Array, logits: int) -> Array:
+def _tiles(X: Matrix, logits: int) -> Any:
     """Most of X's rows as a stack of small matrices; none, if that would not be faster."""
     rows = min(_TILE_PRODUCTS // max(logits * X.shape[1], 1), _TILE_ROWS)
     if (

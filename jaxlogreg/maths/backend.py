@@ -67,7 +67,7 @@ def cholesky(matrix: Array) -> tuple[Array, Array]:
     def attempt(state: tuple[Array, Array]) -> tuple[Array, Array]:
         shift = 10 * state[1]
         shifted = plus_diagonal(matrix.copy(), shift)
-        if xp is jnp:
+        if isinstance(shifted, jax.Array):
             return jax.lax.linalg.cholesky(shifted, symmetrize_input=False), shift
         upper, failed = get_lapack_funcs("potrf", [shifted])(shifted.T, overwrite_a=True)
         return np.full_like(matrix, np.nan) if failed else upper.T, shift

@@ -20,7 +20,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxlogreg.maths.arrays import OUT_OF_REACH, Array, namespace, per_row
+from jaxlogreg.maths.arrays import OUT_OF_REACH, Array, Matrix, namespace, per_row
 from jaxlogreg.maths.gram import gram
 
 
@@ -40,7 +40,7 @@ def probabilities(logits: Array) -> tuple[Array, Array]:
     return (1 - nearer) - doubt, nearer + doubt
 
 
-def logit(p: Array) -> Array:
+def logit[A: Array](p: A) -> A:
     """The inverse of the sigmoid."""
     return namespace(p).log(p / (1 - p))
 
@@ -67,7 +67,7 @@ def _log1p(x: Array) -> Array:
     return result
 
 
-def curvature(logits: Array, y: Array = None) -> Array:
+def curvature(logits: Array, y: Array | None = None) -> Array:
     """p (1 - p)."""
     odds = _nearer_class(logits)[1]
     return odds / (1 + odds) ** 2
@@ -83,7 +83,7 @@ def residual_change(curvature: Array, logit_change: Array) -> Array:
     return per_row(curvature, logit_change) * logit_change
 
 
-def hessian(curvature: Array, weight: Array, X: Array, rough: bool = False) -> Array:
+def hessian(curvature: Array, weight: Array, X: Matrix, rough: bool = False) -> Array:
     """sum_i weight_i p_i (1 - p_i) (x_i, 1) (x_i, 1)^T; a `rough` one is good for steering."""
     return gram(X, weight * curvature, rough)
 

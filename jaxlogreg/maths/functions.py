@@ -13,6 +13,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.typing import ArrayLike
 
 from jaxlogreg.maths import arguments, binary, softmax, sums
 from jaxlogreg.maths.arrays import Array
@@ -24,7 +25,7 @@ from jaxlogreg.maths.tensors import copied, jit_taking_tensors
 _LOSS_LOGITS = 2**24
 
 
-def sigmoid(z: Array) -> Array:
+def sigmoid(z: ArrayLike) -> Array:
     """1 / (1 + exp(-z)), accurate in both tails.
 
     >>> float(sigmoid(0.0))
@@ -33,7 +34,7 @@ def sigmoid(z: Array) -> Array:
     return binary.probabilities(_floating(z))[1]
 
 
-def logit(p: Array) -> Array:
+def logit(p: ArrayLike) -> Array:
     """ln(p / (1 - p)), the inverse of `sigmoid`.
 
     >>> float(logit(0.5))
@@ -45,12 +46,12 @@ def logit(p: Array) -> Array:
 @jit_taking_tensors
 def loss(
     params: Params,
-    X: Array,
-    y: Array,
+    X: ArrayLike,
+    y: ArrayLike,
     *,
-    sample_weight: Array = None,
-    offset: Array = None,
-    l2: Array = 0.0,
+    sample_weight: ArrayLike | None = None,
+    offset: ArrayLike | None = None,
+    l2: ArrayLike = 0.0,
 ) -> Array:
     """The weighted mean of -y ln p - (1 - y) ln(1 - p), plus l2 |coef|^2.
 
@@ -66,12 +67,12 @@ def loss(
 @jit_taking_tensors
 def gradient(
     params: Params,
-    X: Array,
-    y: Array,
+    X: ArrayLike,
+    y: ArrayLike,
     *,
-    sample_weight: Array = None,
-    offset: Array = None,
-    l2: Array = 0.0,
+    sample_weight: ArrayLike | None = None,
+    offset: ArrayLike | None = None,
+    l2: ArrayLike = 0.0,
 ) -> Params:
     """The gradient of `loss`, by hand: the weighted mean of (p_i - y_i) (x_i, 1), plus 2 l2 coef.
 
@@ -87,12 +88,12 @@ def gradient(
 def hvp(
     params: Params,
     v: Params,
-    X: Array,
-    y: Array,
+    X: ArrayLike,
+    y: ArrayLike,
     *,
-    sample_weight: Array = None,
-    offset: Array = None,
-    l2: Array = 0.0,
+    sample_weight: ArrayLike | None = None,
+    offset: ArrayLike | None = None,
+    l2: ArrayLike = 0.0,
 ) -> Params:
     """The Hessian of `loss` times `v`, by hand and without forming the Hessian."""
     params, data = arguments.read(params, X, y, sample_weight, offset)
@@ -104,12 +105,12 @@ def hvp(
 @jit_taking_tensors
 def hessian(
     params: Params,
-    X: Array,
-    y: Array,
+    X: ArrayLike,
+    y: ArrayLike,
     *,
-    sample_weight: Array = None,
-    offset: Array = None,
-    l2: Array = 0.0,
+    sample_weight: ArrayLike | None = None,
+    offset: ArrayLike | None = None,
+    l2: ArrayLike = 0.0,
 ) -> Array:
     """The Hessian of `loss`, by hand: the weighted mean of p_i (1 - p_i) (x_i, 1) (x_i, 1)^T.
 
@@ -133,7 +134,7 @@ def hessian(
 
 
 @jit_taking_tensors
-def logits(params: Params, X: Array, *, offset: Array = None) -> Array:
+def logits(params: Params, X: ArrayLike, *, offset: ArrayLike | None = None) -> Array:
     """x.coef + intercept + offset: shape (n,), or (n, K) for K classes.
 
     >>> logits(Params(jnp.array([2.0]), 1.0), jnp.array([[0.0], [3.0]])).tolist()
@@ -143,14 +144,16 @@ def logits(params: Params, X: Array, *, offset: Array = None) -> Array:
 
 
 @jit_taking_tensors
-def predict_proba(params: Params, X: Array, *, offset: Array = None) -> Array:
+def predict_proba(params: Params, X: ArrayLike, *, offset: ArrayLike | None = None) -> Array:
     """P(y = 1) = sigmoid(x.w + b), shape (n,); with K classes, every probability, shape (n, K)."""
     z = _logits(params, X, offset)
     return sigmoid(z) if z.ndim == 1 else softmax.probabilities(z).T
 
 
 @jit_taking_tensors
-def predict(params: Params, X: Array, *, offset: Array = None, threshold: Array = 0.5) -> Array:
+def predict(
+    params: Params, X: ArrayLike, *, offset: ArrayLike | None = None, threshold: ArrayLike = 0.5
+) -> Array:
     """1 where P(y = 1) > threshold, so a tie gives 0; with K classes, the likeliest one's index.
 
     >>> predict(Params(jnp.ones(1), 0.0), jnp.array([[-1.0], [0.0], [1e-9]])).tolist()
@@ -162,19 +165,19 @@ def predict(params: Params, X: Array, *, offset: Array = None, threshold: Array 
 
 
 @jit_taking_tensors
-def squared_error(params: Params, X: Array, y: Array) -> Array:
+def squared_error(params: Params, X: ArrayLike, y: ArrayLike) -> Array:
     """mean((p - y)^2), for two classes. It is not convex, and is here for comparison."""
     return jnp.mean(_errors(params, X, y)[0] ** 2)
 
 
 @jit_taking_tensors
-def squared_error_gradient(params: Params, X: Array, y: Array) -> Params:
+def squared_error_gradient(params: Params, X: ArrayLike, y: ArrayLike) -> Params:
     """The gradient of `squared_error`, by hand: mean(2 (p_i - y_i) p_i (1 - p_i) (x_i, 1))."""
     errors, slopes, data = _errors(params, X, y)
     return sums.pull_back(2 * errors * slopes / len(errors), data)
 
 
-def add_penalty(slope: Params, params: Params, l2: Array) -> Params:
+def add_penalty(slope: Params, params: Params, l2: ArrayLike) -> Params:
     """`slope` plus the gradient of l2 |coef|^2; the intercept is never penalised."""
     return slope._replace(coef=slope.coef + 2 * arguments.penalty(l2, params) * params.coef)
 
@@ -193,12 +196,12 @@ def _unless_bad_labels(result: Any, data: Block) -> Any:
     return jax.tree.map(lambda part: jnp.where(jnp.isnan(data.y).any(), jnp.nan, part), result)
 
 
-def _logits(params: Params, X: Array, offset: Array) -> Array:
+def _logits(params: Params, X: ArrayLike, offset: ArrayLike | None) -> Array:
     params, data = arguments.read(params, X, offset=offset)
     return sums.logits(params, data.astype(params.coef.dtype))
 
 
-def _errors(params: Params, X: Array, y: Array) -> tuple[Array, Array, Block]:
+def _errors(params: Params, X: ArrayLike, y: ArrayLike) -> tuple[Array, Array, Block]:
     params, data = arguments.read(params, X, y)
     if params.coef.ndim != 1:
         raise ValueError(f"Squared error is for two classes; coef has shape {params.coef.shape}.")
@@ -207,7 +210,7 @@ def _errors(params: Params, X: Array, y: Array) -> tuple[Array, Array, Block]:
     return binary.loss_and_residual(z, data.y)[1], binary.curvature(z, data.y), data
 
 
-def _floating(value: Array) -> Array:
+def _floating(value: ArrayLike) -> Array:
     """`value` in float32 at least."""
     value = jnp.asarray(copied(value))
     return value if value.dtype in (jnp.float32, jnp.float64) else value.astype(jnp.float32)

@@ -4,11 +4,13 @@ Weights are never negative. A `rough` matrix may be made in float32, or on a GPU
 then differ from X's in the last digits, which is good enough to steer by.
 """
 
+from typing import Any
+
 import jax.numpy as jnp
 import numpy as np
 from scipy.sparse import csr_array
 
-from jaxlogreg.maths.arrays import Array, back_project, csr_view, namespace
+from jaxlogreg.maths.arrays import Array, Matrix, back_project, csr_view, namespace
 from jaxlogreg.maths.backend import matmul
 from jaxlogreg.maths.sparse import Entries
 
@@ -17,7 +19,7 @@ CROWDED, _SMALL = 30, 2**22
 _NARROW = 32  # columns; for fewer, one large product beats a small one for each pair of classes
 
 
-def gram(X: Array, weight: Array, rough: bool = False) -> Array:
+def gram(X: Matrix, weight: Array, rough: bool = False) -> Array:
     """sum_i weight_i (x_i, 1) (x_i, 1)^T."""
     xp, X = namespace(weight), _dense_if_crowded(X)
     if xp is jnp and rough:
@@ -37,7 +39,7 @@ def gram(X: Array, weight: Array, rough: bool = False) -> Array:
     return xp.concatenate([xp.concatenate([inner, edge[:-1, None]], axis=1), edge[None]])
 
 
-def pair_grams(X: Array, p: Array, weight: Array, rough: bool = False) -> Array:
+def pair_grams(X: Matrix, p: Array, weight: Array, rough: bool = False) -> Array:
     """`gram` with the weights weight_i p_ji p_ki at [j, k], and zero where j = k."""
     xp, classes, side = namespace(p), len(p), X.shape[1] + 1
     apart = ~np.eye(classes, dtype=bool)[:, :, None, None]
@@ -59,11 +61,12 @@ def pair_grams(X: Array, p: Array, weight: Array, rough: bool = False) -> Array:
     return xp.where(apart, found[place + place.T], 0)
 
 
-def _dense_if_crowded(X: Array) -> Array:
+def _dense_if_crowded(X: Matrix | Entries) -> Any:
     if isinstance(X, Entries):  # a card multiplies zeros sooner than it finds pairs of entries
         return X.toarray()
-    crowded = isinstance(X, csr_array) and X.shape[0] * X.shape[1] < min(CROWDED * X.nnz, _SMALL)
-    return X.toarray() if crowded else X
+    if isinstance(X, csr_array) and X.shape[0] * X.shape[1] < min(CROWDED * X.nnz, _SMALL):
+        return X.toarray()
+    return X
 
 
 def _in_tf32(scaled: Array) -> Array:

@@ -37,7 +37,7 @@ class _Tile(NamedTuple):
     vector: int
 
     @classmethod
-    def of(cls, X: Array) -> "_Tile":
+    def of(cls, X: jax.Array) -> "_Tile":
         width = X.shape[1]
         sharing = min(1 << (-(-width // _PER_THREAD) - 1).bit_length(), _THREADS)
         return cls(width, sharing, gcd(width, _VECTOR))
@@ -70,7 +70,9 @@ class _Tile(NamedTuple):
         return plgpu.Layout.TILED(full.tiling, full.warp_dims, full.lane_dims, full.vector_dim)
 
 
-def loss_and_gradient(data: Block, params: Params, shift: Array) -> tuple[Array, Array, Array]:
+def loss_and_gradient(
+    data: Block, params: Params, shift: Array | None
+) -> tuple[jax.Array, jax.Array, jax.Array]:
     """`sums.loss_and_gradient` of the rows less `shift`, in float32. There must be 128 or more."""
     tile = _Tile.of(data.X)
     all_steps = -(-len(data.X) // (_TILES * tile.rows))
@@ -104,21 +106,21 @@ def _kernel(refs: dict[str, Any], *outputs: Any, tile: _Tile, steps: int) -> Non
     spans = [pl.ds(span.start, len(span)) for span in tile.spans]
     end_to_end = [pl.ds(i * len(tile.spans[0]), len(span)) for i, span in enumerate(tile.spans)]
 
-    def load(name: str, where: Any, layout: Any) -> Array:
+    def load(name: str, where: Any, layout: Any) -> jax.Array:
         return plgpu.load(refs[name].at[where], layout=layout, optimized=False).astype(jnp.float32)
 
-    def broadcast(values: Array, axis: int, width: int) -> Array:
+    def broadcast(values: Array, axis: int, width: int) -> jax.Array:
         whole = jax.lax.broadcast_in_dim(values, (tile.rows, width), (axis,))
         return plgpu.layout_cast(whole, entries)
 
-    def per_column(name: str, spans: list[Any]) -> list[Array]:
+    def per_column(name: str, spans: list[Any]) -> list[jax.Array]:
         return [broadcast(load(name, span, columns), 1, span.size) for span in spans]
 
     coef, intercept = per_column("coef", end_to_end), refs["intercept"][0]
     shift = per_column("shift", spans) if "shift" in refs else None
     row_numbers = plgpu.broadcasted_iota(jnp.int32, (tile.rows,), 0, layout=rows)
 
-    def fetch(start: Array) -> Block:
+    def fetch(start: jax.Array) -> Block:
         """A tile that would end beyond X is moved back, and the rows that it gains weigh 0."""
         here = pl.ds(jnp.minimum(start, last_start), tile.rows)
         X = [load("X", (here, span), entries) for span in spans]
@@ -132,10 +134,11 @@ def _kernel(refs: dict[str, Any], *outputs: Any, tile: _Tile, steps: int) -> Non
         logits = jnp.where(data.weight == 0, 0, logits)  # such a row may have overflowed
         logits = logits if data.offset is None else logits + data.offset
         loss, residual = binary.loss_and_residual(logits, data.y, _log1p)
+        assert data.weight is not None
         loss, residual = data.weight * loss, data.weight * residual
         return loss, [broadcast(residual, 0, x.shape[1]) * x for x in X], residual
 
-    def add_tiles(step: Array, totals: Any) -> Any:
+    def add_tiles(step: jax.Array, totals: Any) -> Any:
         first = (block * steps + step) * _TILES
         for data in [fetch((first + i) * tile.rows) for i in range(_TILES)]:
             totals = jax.tree.map(jnp.add, totals, sums_of(data))
@@ -153,13 +156,13 @@ def _kernel(refs: dict[str, Any], *outputs: Any, tile: _Tile, steps: int) -> Non
             _store(gradient_out.at[block, span], part.sum(0))
 
 
-def _store(ref: Any, values: Array) -> None:
+def _store(ref: Any, values: jax.Array) -> None:
     if hasattr(plgpu, "store"):  # from JAX 0.12, assignment takes whole memory sectors only
         plgpu.store(ref, values, optimized=False)
     else:
         ref[...] = values
 
 
-def _log1p(x: Array) -> Array:
+def _log1p(x: jax.Array) -> jax.Array:
     """Mosaic has none. The second term puts back what rounding took from 1 + x."""
     return jnp.log(1 + x) - (((1 + x) - 1) - x) / (1 + x)

@@ -36,7 +36,7 @@ def sum_blocks(function: Callable[[Block], Any], data: Block, size: int) -> Any:
     def widened(block: Block) -> Any:
         return jax.tree.map(lambda part: part.astype(float), function(block))
 
-    def add(total: Any, start: Array) -> tuple[Any, None]:
+    def add(total: Any, start: jax.Array) -> tuple[Any, None]:
         return jax.tree.map(jnp.add, total, widened(_window(data, start, size))), None
 
     # The first block takes the odd rows, so that the loop's blocks all have one shape.
@@ -45,27 +45,27 @@ def sum_blocks(function: Callable[[Block], Any], data: Block, size: int) -> Any:
     return jax.lax.scan(jax.checkpoint(add), total, starts)[0] if len(starts) else total
 
 
-def map_blocks(function: Callable[[Block], Array], data: Block, size: int) -> Array:
+def map_blocks(function: Callable[[Block], jax.Array], data: Block, size: int) -> jax.Array:
     """`function` of blocks of `size` rows, joined along the last axis."""
     first, starts = _layout(data, size)
     head = function(data.select(slice(first)))
     whole = jnp.pad(head, [(0, 0)] * (head.ndim - 1) + [(0, len(starts) * size)])
 
-    def fill(whole: Array, start: Array) -> tuple[Array, None]:
+    def fill(whole: jax.Array, start: jax.Array) -> tuple[jax.Array, None]:
         values = function(_window(data, start, size))
         return jax.lax.dynamic_update_slice_in_dim(whole, values, start, -1), None
 
     return jax.lax.scan(fill, whole, starts)[0] if len(starts) else whole
 
 
-def _layout(data: Block, size: int) -> tuple[int, Array]:
+def _layout(data: Block, size: int) -> tuple[int, jax.Array]:
     n = data.X.shape[0]
     first = min(n, (n - 1) % size + 1)
     return first, jnp.arange(first, n, size)
 
 
-def _window(data: Block, start: Array, size: int) -> Block:
-    def rows_of(field: Array) -> Array:
+def _window(data: Block, start: jax.Array, size: int) -> Block:
+    def rows_of(field: Array | Csr) -> Any:
         if isinstance(field, Csr):
             return field[start + jnp.arange(size)]
         return jax.lax.dynamic_slice_in_dim(field, start, size, allow_negative_indices=False)

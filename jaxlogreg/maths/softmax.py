@@ -18,6 +18,7 @@ import numpy as np
 from jaxlogreg.maths.arrays import (
     OUT_OF_REACH,
     Array,
+    Matrix,
     namespace,
     own_class,
     per_row,
@@ -26,7 +27,7 @@ from jaxlogreg.maths.arrays import (
 from jaxlogreg.maths.gram import pair_grams
 
 
-def probabilities(logits: Array) -> Array:
+def probabilities[A: Array](logits: A) -> A:
     """P(y = k) for every class."""
     odds = namespace(logits).exp(logits - logits.max(0, keepdims=True))
     return odds / odds.sum(0, keepdims=True)
@@ -61,7 +62,7 @@ def _cross_entropy(logits: Array, y: Array) -> tuple[Array, Array]:
     return loss, residual - with_own_class(others, likeliest, -others.sum(0))
 
 
-def curvature(logits: Array, y: Array = None) -> Array:
+def curvature(logits: Array, y: Array | None = None) -> Array:
     """p, which stands for diag(p) - p p^T."""
     return probabilities(logits)
 
@@ -79,7 +80,7 @@ def variances(p: Array) -> Array:
     return p * xp.where(p > 0.5, xp.where(p > 0.5, 0, p).sum(0, keepdims=True), 1 - p)
 
 
-def hessian(p: Array, weight: Array, X: Array, rough: bool = False) -> Array:
+def hessian(p: Array, weight: Array, X: Matrix, rough: bool = False) -> Array:
     """sum_i weight_i (diag(p_i) - p_i p_i^T) (x) (x_i, 1) (x_i, 1)^T, by pairs of classes.
 
     As p_k (1 - p_k) is the sum of p_k p_j over the other classes, so is a class's own block.

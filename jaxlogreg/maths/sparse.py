@@ -22,21 +22,21 @@ class Entries:
     Padding lies beyond the last row and the last column, where a scatter drops it.
     """
 
-    values: Any
-    rows: Any
-    columns: Any
+    values: jax.Array
+    rows: jax.Array
+    columns: jax.Array
     shape: tuple[int, int] = field(metadata={"static": True})
 
     @property
-    def dtype(self) -> Any:
+    def dtype(self) -> np.dtype:
         return self.values.dtype
 
-    def project(self, coef: Any) -> Any:
+    def project(self, coef: jax.Array | np.ndarray) -> jax.Array:
         terms = coef[..., self.columns] * self.values
         logits = jnp.zeros((*terms.shape[:-1], self.shape[0]), terms.dtype)
         return logits.at[..., self.rows].add(terms)
 
-    def back_project(self, values: Any) -> Any:
+    def back_project(self, values: jax.Array | np.ndarray) -> jax.Array:
         terms, (n, width) = values[..., self.rows] * self.values, self.shape
         if n <= _SHORT:
             sums = jnp.zeros((*terms.shape[:-1], width), terms.dtype)
@@ -46,7 +46,7 @@ class Entries:
         sums = sums.at[..., self.rows % queues, self.columns].add(terms.astype(float))
         return sums.sum(-2).astype(terms.dtype)
 
-    def take_columns(self, columns: Any) -> Self:
+    def take_columns(self, columns: jax.Array | np.ndarray) -> Self:
         """The other entries become padding."""
         table = jnp.full(self.shape[1] + 1, len(columns)).at[columns].set(jnp.arange(len(columns)))
         places = table[self.columns]
@@ -72,9 +72,9 @@ class Csr:
     The row -1 has no entries.
     """
 
-    values: Any
-    columns: Any
-    starts: Any
+    values: jax.Array
+    columns: jax.Array
+    starts: jax.Array
     shape: tuple[int, int] = field(metadata={"static": True})
     capacity: int = field(metadata={"static": True})
 
@@ -100,11 +100,11 @@ class Csr:
         return Entries(values, owners, columns, (len(rows), self.shape[1]))
 
     @property
-    def dtype(self) -> Any:
+    def dtype(self) -> np.dtype:
         return self.values.dtype
 
     @property
-    def indptr(self) -> Any:
+    def indptr(self) -> np.ndarray:
         """`starts` on the host."""
         return np.asarray(self.starts)
 

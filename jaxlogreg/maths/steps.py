@@ -2,9 +2,10 @@
 
 import jax
 import jax.numpy as jnp
+from jax.typing import ArrayLike
 
 from jaxlogreg.maths import arguments, sums
-from jaxlogreg.maths.arrays import Array, per_row, project
+from jaxlogreg.maths.arrays import per_row, project
 from jaxlogreg.maths.functions import add_penalty, gradient, row_mean
 from jaxlogreg.maths.sparse import Entries
 from jaxlogreg.maths.sums import Block, Params
@@ -12,7 +13,9 @@ from jaxlogreg.maths.tensors import jit_taking_tensors
 
 
 @jit_taking_tensors
-def gd_step(params: Params, X: Array, y: Array, learning_rate: Array, *, l2: Array = 0.0) -> Params:
+def gd_step(
+    params: Params, X: ArrayLike, y: ArrayLike, learning_rate: ArrayLike, *, l2: ArrayLike = 0.0
+) -> Params:
     """params - learning_rate * gradient. The rate is traced, so a new one compiles nothing."""
     params, data = arguments.read(params, X, y)
     return descend(params, gradient(params, data.X, data.y, l2=l2), learning_rate)
@@ -20,7 +23,12 @@ def gd_step(params: Params, X: Array, y: Array, learning_rate: Array, *, l2: Arr
 
 @jit_taking_tensors
 def sgd_step(
-    params: Params, X_batch: Array, y_batch: Array, learning_rate: Array, *, l2: Array = 0.0
+    params: Params,
+    X_batch: ArrayLike,
+    y_batch: ArrayLike,
+    learning_rate: ArrayLike,
+    *,
+    l2: ArrayLike = 0.0,
 ) -> Params:
     """`gd_step` on a minibatch, as a `vmap` of the one-row gradient.
 
@@ -32,7 +40,7 @@ def sgd_step(
 
 @jit_taking_tensors
 def per_example_gradients(
-    params: Params, X: Array, y: Array, *, sample_weight: Array = None
+    params: Params, X: ArrayLike, y: ArrayLike, *, sample_weight: ArrayLike | None = None
 ) -> Params:
     """s_i (p_i - y_i) (x_i, 1) for every row, along a new leading axis; s_i is the row's weight.
 
@@ -43,7 +51,12 @@ def per_example_gradients(
 
 @jit_taking_tensors
 def clipped_gradient(
-    params: Params, X: Array, y: Array, *, clip: Array, sample_weight: Array = None
+    params: Params,
+    X: ArrayLike,
+    y: ArrayLike,
+    *,
+    clip: ArrayLike,
+    sample_weight: ArrayLike | None = None,
 ) -> Params:
     """The weighted mean of g_i min(1, clip / |g_i|), as in DP-SGD. A negative `clip` gives NaN.
 
@@ -71,7 +84,7 @@ def clipped_gradient(
     return row_mean(clipped_sum, data, params)
 
 
-def minibatch_gradient(params: Params, batch: Block, l2: Array) -> Params:
+def minibatch_gradient(params: Params, batch: Block, l2: ArrayLike) -> Params:
     """The mean of the rows' gradients, each times its weight, plus the penalty's."""
     if isinstance(batch.X, Entries):  # a gradient for each row would make the batch dense
         total = sums.pull_back(sums.residuals(params, batch), batch)
@@ -80,7 +93,7 @@ def minibatch_gradient(params: Params, batch: Block, l2: Array) -> Params:
     return add_penalty(jax.tree.map(lambda part: part / len(batch.y), total), params, l2)
 
 
-def descend(params: Params, slope: Params, learning_rate: Array) -> Params:
+def descend(params: Params, slope: Params, learning_rate: ArrayLike) -> Params:
     """params - learning_rate * slope."""
     rate = jnp.asarray(learning_rate).astype(params.coef.dtype)
     return jax.tree.map(lambda value, change: value - rate * change, params, slope)

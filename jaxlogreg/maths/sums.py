@@ -10,12 +10,22 @@ The pure functions and every solver, on every kind of storage, add up these same
 """
 
 from types import ModuleType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+from jax.typing import DTypeLike
 
 from jaxlogreg.maths import binary, softmax
-from jaxlogreg.maths.arrays import Array, back_project, convert, namespace, per_row, project
+from jaxlogreg.maths.arrays import (
+    Array,
+    Matrix,
+    MaybeNone,
+    back_project,
+    convert,
+    namespace,
+    per_row,
+    project,
+)
 
 
 class Params(NamedTuple):
@@ -28,21 +38,21 @@ class Params(NamedTuple):
 class Block(NamedTuple):
     """Some rows. `y` holds probabilities of class 1, or indices of K classes."""
 
-    X: Array
-    y: Array = None
-    weight: Array = None
-    offset: Array = None
-    chance: Array = None  # in a sample: the share of its weight that is a row's own
+    X: Any  # a `Matrix`, `Csr`, `Entries` or `InPlace`; the `Rows` that holds it knows which
+    y: Array | MaybeNone = None  # predictions have none
+    weight: Array | None = None
+    offset: Array | None = None
+    chance: Array | None = None  # in a sample: the share of its weight that is a row's own
 
-    def select(self, rows: Array) -> "Block":
+    def select(self, rows: Array | slice) -> "Block":
         """The rows at a slice or at an array of indices."""
         return Block(*(None if field is None else field[rows] for field in self))
 
-    def beside(self, X: Array, rows: Array) -> "Block":
+    def beside(self, X: Matrix, rows: Array | slice) -> "Block":
         """`select`, where those rows of X are at hand already."""
         return self._replace(X=None).select(rows)._replace(X=X)
 
-    def astype(self, dtype: Array) -> "Block":
+    def astype(self, dtype: DTypeLike) -> "Block":
         """The same rows in the dtype of the arithmetic."""
         return Block(*[convert(field, dtype) for field in self])
 

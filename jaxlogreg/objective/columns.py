@@ -98,7 +98,7 @@ def _describe(rows: Rows, centre: bool) -> Columns:
     )
 
 
-def _dense_moments(X: Array, weight: Array) -> tuple[Array, Array]:
+def _dense_moments(X: np.ndarray, weight: Array) -> tuple[Array, Array]:
     # Measured from the first row, a constant column has a mean that is exact and a spread of zero.
     first = X[0].astype(np.float64)
     X = X - first

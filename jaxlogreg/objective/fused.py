@@ -39,7 +39,7 @@ def start_pass(data: Block, view: Any) -> Any:
     return if_trusted(data, view.shift, lambda: start(loss_and_gradient, data, view))
 
 
-def if_trusted(data: Block, shift: Array, work: Callable[[], Any]) -> Any:
+def if_trusted(data: Block, shift: Array | None, work: Callable[[], Any]) -> Any:
     """The result of `work`, which uses the kernel on these rows; or None, if the kernel fails."""
     X, card = data.X, data.X.device
     # Mosaic keeps the instruction set of the first card, and would abort the process on another.
@@ -69,7 +69,7 @@ def loss_and_gradient(data: Block, view: Any) -> tuple[Array, ...]:
     return *kernel.loss_and_gradient(data, view.params, view.shift), jnp.asarray(len(data.X), float)
 
 
-def _trial(data: Block, shift: Array) -> tuple[Array, Array]:
+def _trial(data: Block, shift: Array | None) -> tuple[Array, Array]:
     """On rows from all over X: whether they can tell, and whether the kernel agrees with XLA."""
     n, width = data.X.shape
     stored = data.select(np.linspace(0, n - 1, min(n, _TRIAL_ROWS), dtype=np.int64))

@@ -10,7 +10,15 @@ import numpy as np
 
 from jaxlogreg.data.rows import Cost
 from jaxlogreg.maths import sums
-from jaxlogreg.maths.arrays import Array, back_project, entrywise, namespace, project, take_columns
+from jaxlogreg.maths.arrays import (
+    Array,
+    Matrix,
+    back_project,
+    entrywise,
+    namespace,
+    project,
+    take_columns,
+)
 from jaxlogreg.maths.gram import CROWDED
 from jaxlogreg.maths.sums import Block, Params
 from jaxlogreg.objective.objective import Objective, View, pack, unpack
@@ -21,7 +29,7 @@ def matrix(
     theta: Array,
     *,
     floor: Any = None,
-    columns: Array = None,
+    columns: Array | None = None,
     rough: bool = False,
 ) -> Array:
     """For all columns or some, and the intercept. A `rough` one has its products in float32."""
@@ -63,7 +71,7 @@ def row_variances(block: Block, view: View, floor: Any) -> Array:
     return sums.weighted(variances, block).reshape(-1, len(block.y))
 
 
-def squares(block: Block) -> Array:
+def squares(block: Block) -> Matrix:
     """The square of each entry. A row without weight may have overflowed, and 0 * inf is NaN."""
     X = entrywise(lambda x: x * x, block.X)
     return X if block.weight is None else entrywise(lambda x: x.clip(max=np.finfo(x.dtype).max), X)
@@ -83,7 +91,9 @@ def _curvature(block: Block, params: Params, floor: Any) -> Array:
     return raised / raised.sum(0, keepdims=True)
 
 
-def _hessian(block: Block, view: View, floor: Any, columns: Array, rough: bool = False) -> Any:
+def _hessian(
+    block: Block, view: View, floor: Any, columns: Array | None, rough: bool = False
+) -> Any:
     block = view.read(block)
     curvature = _curvature(block, view.params, floor)
     weight = sums.weighted(namespace(curvature).ones(len(block.y), curvature.dtype), block)
@@ -91,7 +101,7 @@ def _hessian(block: Block, view: View, floor: Any, columns: Array, rough: bool =
     return (sums.family(view.params).hessian(curvature, weight, X, rough),)
 
 
-def _rough_hessian(block: Block, view: View, floor: Any, columns: Array) -> Any:
+def _rough_hessian(block: Block, view: View, floor: Any, columns: Array | None) -> Any:
     return _hessian(block, view, floor, columns, rough=True)
 
 

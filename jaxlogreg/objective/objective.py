@@ -17,7 +17,7 @@ from jaxlogreg.data.placement import rows_of_sample
 from jaxlogreg.data.rows import LARGEST, BlockFunction, Cost, Rows, arithmetic_for
 from jaxlogreg.data.sampling import Sample
 from jaxlogreg.maths import sums
-from jaxlogreg.maths.arrays import Array, namespace, take_columns
+from jaxlogreg.maths.arrays import Array, Matrix, namespace, take_columns
 from jaxlogreg.maths.backend import select
 from jaxlogreg.maths.inplace import MOST_LOGITS, InPlace
 from jaxlogreg.maths.sums import Block, Params
@@ -36,10 +36,10 @@ class View(NamedTuple):
     """What a block function needs to see rows as the objective does, in the arithmetic's dtype."""
 
     params: Params
-    shift: Array = None
-    subset: Array = None  # the columns of the stored X that the objective has, unless it has all
+    shift: Array | None = None
+    subset: Array | None = None  # the objective's columns of the stored X; None for all
     ruled_out: Params | None = None  # see `Objective.ruled_out`
-    offset_factor: Array = None
+    offset_factor: Array | None = None
 
     def read(self, block: Block) -> Block:
         if self.subset is not None:
@@ -62,21 +62,19 @@ class Objective:
     rows: Rows
     columns: Columns
     l2: Array  # for each entry of theta's last axis, so the last is 0
-    l1: Array  # likewise; None if there is no L1 penalty
+    l1: Array | None  # likewise; None if there is no L1 penalty
     fit_intercept: bool
     dtype: np.dtype  # of the arithmetic within a block
     kernel: bool = False  # whether a pass may take the fused kernel
-    subset: Array = None  # see `restricted`
+    subset: Array | None = None  # see `restricted`
     # A row's rival class does not count if this direction puts it behind by more than 1.
-    ruled_out: Array = None
+    ruled_out: Array | None = None
     ignores_offset: bool = False
     is_shifted: bool = False  # whether the rows have had the columns' shift subtracted already
 
     # These follow from the rest. They are not made on demand, which might be inside a traced loop.
     total_weight: Any = field(init=False)
-    fitted: Array = field(
-        init=False
-    )  # which entries of theta's last axis are: all, or but the last
+    fitted: Array = field(init=False)  # which entries of theta's last axis are fitted
     smooth: Array = field(init=False)  # which of those have no L1 penalty
     unpenalised: Array = field(init=False)  # which have no penalty at all
     sizes: Array = field(init=False)  # of the columns, and 1 for the intercept
@@ -299,7 +297,7 @@ def unpack(theta: Array, dtype: Any) -> Params:
     return Params(theta[..., :-1].astype(dtype, copy=False), theta[..., -1].astype(dtype))
 
 
-def _per_entry(l2: Any, l1: Any, width: int) -> tuple[Array, Array]:
+def _per_entry(l2: Any, l1: Any, width: int) -> tuple[np.ndarray, np.ndarray | None]:
     both = np.zeros((2, width + 1))
     both[0, :-1], both[1, :-1] = l2, l1
     return both[0], both[1] if both[1].any() else None
@@ -313,7 +311,7 @@ def _loss_and_gradient(block: Block, view: View) -> tuple[Array, ...]:
     """The last sum counts the rows that the fused kernel read, which here are none."""
     block, params = view.read(block), view.params
 
-    def sums_of(X: Array) -> tuple[Array, ...]:
+    def sums_of(X: Matrix | InPlace) -> tuple[Array, ...]:
         rows = block._replace(X=X)
         logits = sums.logits(params, rows)
         losses, residuals = sums.family(params).loss_and_residual(logits, rows.y)

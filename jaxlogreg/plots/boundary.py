@@ -8,7 +8,6 @@ from scipy.sparse import issparse
 from jaxlogreg.fitting.logits import decisions, labelled, probabilities
 from jaxlogreg.fitting.model import Model
 from jaxlogreg.inputs.features import read_features
-from jaxlogreg.maths.arrays import Array
 from jaxlogreg.plots.canvas import legend, panels, write
 
 _STEPS = 250  # of the grid, a side
@@ -63,5 +62,5 @@ def plot_boundary(model: Model, X: Any, y: Any, *, threshold: float = 0.5, ax: A
     return ax.figure
 
 
-def _logits(model: Model, X: Array) -> Array:
+def _logits(model: Model, X: np.ndarray) -> np.ndarray:
     return model.logits(X, offset=np.zeros((len(X), *model.intercept.shape)))

@@ -38,7 +38,7 @@ class Blocks(NamedTuple):
 
     roots: Array
     scales: Array
-    entries: Array  # of theta's last axis, that the blocks cover; None for all
+    entries: Array | None  # of theta's last axis, that the blocks cover; None for all
     rest: Diagonal | None
 
     def apply(self, objective: Objective, gradient: Array) -> Array:
@@ -63,7 +63,8 @@ def build(
     """`count` blocks, one or one for each class, of so many columns."""
     xp, rows, width = objective.xp, sample.rows, objective.width
     assert isinstance(rows, ResidentRows)
-    rest, chosen, entries = None, None, slice(None)
+    entries: Any = slice(None)
+    rest, chosen = None, None
     least = xp.zeros((objective.logits_per_row, width + 1))
     if columns < width:
         rest = build_diagonal(objective, theta, floor=floor)
@@ -95,7 +96,7 @@ def build(
 class _Given(NamedTuple):
     """What all classes' blocks have in common."""
 
-    columns: Array  # of the stored X; None for all
+    columns: Array | None  # of the stored X; None for all
     shift: Array
     ridge: Array  # infinite for an entry that is not fitted
     total_weight: Any
@@ -108,7 +109,7 @@ def _curvatures(block: Block, view: View, floor: Any, metric: Array) -> Array:
     return xp.concatenate([hessian.row_variances(block, view, floor), lengths]).astype(np.float32)
 
 
-def _blocks(X: Array, curvatures: Array, least: Array, given: _Given) -> tuple[Array, Array]:
+def _blocks(X: Any, curvatures: Array, least: Array, given: _Given) -> tuple[Array, Array]:
     """A root for each row of `least`, the diagonals on all rows; and scales for each class."""
     xp, (n, _), side = namespace(curvatures), X.shape, len(given.ridge)
     variances, lengths = curvatures[:-1], xp.nan_to_num(curvatures[-1], posinf=0)

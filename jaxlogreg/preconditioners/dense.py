@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxlogreg.maths.arrays import Array, namespace
+from jaxlogreg.maths.arrays import Array, MaybeNone, namespace
 from jaxlogreg.maths.backend import cholesky, invert_lower, matmul, plus_diagonal, set_at
 from jaxlogreg.objective import hessian
 from jaxlogreg.objective.objective import Objective
@@ -22,8 +22,9 @@ class Dense(NamedTuple):
     variances: Array  # the inverse's diagonal, likewise
     weak: Any  # whether some direction has too little curvature for the factor to resolve
     deficiency: Any  # about how many have
-    entries: Array = None  # of theta's last axis; None for all
-    flat: Array = None  # directions without curvature, which the root leaves out; see `precise`
+    entries: Array | None = None  # of theta's last axis; None for all
+    # Directions without curvature, which the root leaves out. Only `precise` finds them.
+    flat: Array | MaybeNone = None
 
     def apply(self, objective: Objective, gradient: Array) -> Array:
         part = gradient if self.entries is None else gradient[..., self.entries]
@@ -34,7 +35,7 @@ class Dense(NamedTuple):
 
     def covers(self, wanted: Array) -> bool:
         """Whether it has all the entries marked, of theta's last axis."""
-        return self.entries is None or wanted[self.entries].sum() == wanted.sum()
+        return self.entries is None or bool(wanted[self.entries].sum() == wanted.sum())
 
     @property
     def condition(self) -> Any:
@@ -47,7 +48,7 @@ def build(
     theta: Array,
     *,
     floor: Any = None,
-    columns: Array = None,
+    columns: Array | None = None,
     rough: bool = False,
 ) -> Dense:
     """By Cholesky's method, which has fixed shapes. A `rough` factor is made in float32."""
@@ -59,7 +60,9 @@ def build(
     )
 
 
-def equilibrated(sample: Objective, matrix: Array, entries: Array = None) -> tuple[Array, Array]:
+def equilibrated(
+    sample: Objective, matrix: Array, entries: Array | None = None
+) -> tuple[Array, Array]:
     """F's Hessian from the loss's, with a unit diagonal; and the scale, 0 for fixed entries."""
     xp = namespace(matrix)
     matrix, free = _with_penalty(sample, matrix, slice(None) if entries is None else entries)
@@ -71,7 +74,9 @@ def equilibrated(sample: Objective, matrix: Array, entries: Array = None) -> tup
     return plus_diagonal(matrix if xp is np and free.all() else xp.nan_to_num(matrix), ~free), scale
 
 
-def factored(sample: Objective, theta: Array, unit: Array, scale: Array, entries: Array) -> Dense:
+def factored(
+    sample: Objective, theta: Array, unit: Array, scale: Array, entries: Array | None
+) -> Dense:
     xp, shape = namespace(unit), (*theta.shape[:-1], -1)
     lower, shift = cholesky(unit)
     root = invert_lower(lower)
@@ -97,7 +102,7 @@ def precise(
     theta: Array,
     *,
     floor: Any = None,
-    fixed: Array = None,
+    fixed: Array | None = None,
     stored_error: float = 0.0,
 ) -> Dense:
     """On the host, in float64. Weak directions are measured again, to tell them from flat ones.
@@ -113,14 +118,14 @@ def precise(
     by_column = by_column + by_column[..., -1:] * np.append(sample.columns.shift, 0) ** 2
     matrix, free = _with_penalty(sample, matrix, slice(None), fixed)
 
-    def measure(directions: Array) -> tuple[Array, Array]:
+    def measure(directions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         stacked = directions.reshape(-1, *shape)
-        product, small = hessian.measure(sample, theta, floor, stacked)
+        product, small = map(np.asarray, hessian.measure(sample, theta, floor, stacked))
         common = stacked.mean(1, keepdims=True) * sample.smooth if len(shape) == 2 else 0
-        added = (2 * sample.l2 * (stacked - common)).reshape(directions.shape)
+        added = np.reshape(2 * sample.l2 * (stacked - common), directions.shape)
         return product.reshape(directions.shape) + added, small + added @ directions.T
 
-    def noise(weak: Array) -> Array:
+    def noise(weak: np.ndarray) -> np.ndarray:
         # An entry's rounding error enters all classes' logits, and counts if it parts them.
         by_class = weak.reshape(len(weak), -1, shape[-1])
         measuring = weak**2 @ (whitening.MEASURING_ERROR**2 * data).ravel()
@@ -129,7 +134,7 @@ def precise(
         stored = np.abs(np.einsum("rkj,klj,rlj->r", by_class, by_column, by_class))
         return measuring + (stored_error / 2) ** 2 * stored
 
-    root, flat = whitening.whiten(matrix, free.ravel(), measure, noise)
+    root, flat = whitening.whiten(np.asarray(matrix), np.ravel(free), measure, noise)
     if fixed is None:
         root = _shortest(root, flat, data)
     variances, diagonal = np.einsum("ij,ij->j", root, root), matrix.diagonal().reshape(shape)
@@ -139,7 +144,7 @@ def precise(
 
 
 def _with_penalty(
-    sample: Objective, matrix: Array, entries: Any, fixed: Array = None
+    sample: Objective, matrix: Array, entries: Any, fixed: Array | None = None
 ) -> tuple[Array, Array]:
     """F's Hessian, and which entries are free to move. The loss's Hessian is overwritten.
 
@@ -161,7 +166,7 @@ def _with_penalty(
     return plus_diagonal(matrix, xp.tile(ridge, classes)), free
 
 
-def _shortest(root: Array, flat: Array, diagonal: Array) -> Array:
+def _shortest(root: np.ndarray, flat: np.ndarray, diagonal: np.ndarray) -> np.ndarray:
     """Of steps that differ by a flat direction, take the shortest: equal columns share equally."""
     if not len(flat):
         return root

@@ -36,6 +36,7 @@ class Lasso(NamedTuple):
 
     def minimise(self, objective: Objective, point: Point) -> Array:
         """The step to the minimum of the model."""
+        assert objective.l1 is not None
         xp, unit, scale, shape = objective.xp, self.unit, self.scale, point.theta.shape
         penalty = xp.broadcast_to(objective.l1, shape).ravel() * scale
         start = xp.where(scale > 0, point.theta.ravel() / xp.where(scale > 0, scale, 1), 0)

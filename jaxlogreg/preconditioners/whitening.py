@@ -10,8 +10,6 @@ from collections.abc import Callable
 import numpy as np
 from scipy.linalg.lapack import dpstrf, dtrtri
 
-from jaxlogreg.maths.arrays import Array
-
 MEASURING_ERROR = 16 * 2.0**-52  # of a logit that is worked out again, against its terms
 _LEAST_PIVOT = 1e-10  # many pivots near the limit of float64 would spoil each other
 _DEEP_PIVOT = 1e-3  # among re-measured directions; well above what _LEAK leaves behind
@@ -20,11 +18,11 @@ _SWEEPS = 8  # each removes the leak by the accuracy of the strong factor, 1e-3 
 
 
 def whiten(
-    rough: Array,
-    free: Array,
-    measure: Callable[[Array], tuple[Array, Array]],
-    noise: Callable[[Array], Array],
-) -> tuple[Array, Array]:
+    rough: np.ndarray,
+    free: np.ndarray,
+    measure: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]],
+    noise: Callable[[np.ndarray], np.ndarray],
+) -> tuple[np.ndarray, np.ndarray]:
     """Directions on the coordinates `free`, as rows: basis M basis^T = I, and flat M = 0.
 
     `measure(V)` gives V M and V M V^T in float64. `noise(V)` gives, for each direction, the
@@ -50,7 +48,9 @@ def whiten(
     return basis, flat
 
 
-def _eliminate(matrix: Array, free: Array, least_pivot: float) -> tuple[Array, Array]:
+def _eliminate(
+    matrix: np.ndarray, free: np.ndarray, least_pivot: float
+) -> tuple[np.ndarray, np.ndarray]:
     """Pivoted Cholesky: whitened strong directions, and what is left of the others beside them."""
     side, diagonal = len(matrix), matrix.diagonal()
     usable = free & (diagonal > 1e-290) & (diagonal < np.inf)

@@ -43,8 +43,8 @@ class _Sweep(NamedTuple):
 
 
 class _Trajectory(NamedTuple):
-    epochs: Array
-    seconds: Array
+    epochs: np.ndarray
+    seconds: np.ndarray
     iterates: Params  # stacked along a leading axis
 
 
@@ -98,7 +98,7 @@ def compare(
     if warning and (separated or model.gap > 1e3 * _LEAST_GAP):  # a near miss is still a good bound
         warn(warning)
 
-    def objective(iterates: Params) -> Array:
+    def objective(iterates: Params) -> np.ndarray:
         penalty = (l2 * iterates.coef**2).reshape(len(iterates.coef), -1).sum(1)
         return _mean_losses(iterates, data) + np.where(np.isnan(penalty), np.inf, penalty)
 
@@ -188,7 +188,7 @@ def _held_out_rows(model: Model, X: Any, y: Any) -> Block:
         raise ValueError(f"In validation: {error}") from None
 
 
-def _mean_losses(iterates: Params, data: Block | None) -> Array:
+def _mean_losses(iterates: Params, data: Block | None) -> np.ndarray:
     """Each iterate's log loss, from one pass over the rows; infinite where it overflows."""
     count, *classes = iterates.intercept.shape
     if data is None:
@@ -303,7 +303,7 @@ def _epoch(
     solver: Any,
     first: Array,
     carry: tuple[Params, Any],
-    batches: Array,
+    batches: Array | None,
     zero: Params,
     rates: Array,
     data: Block,
@@ -316,7 +316,7 @@ def _epoch(
         slope = gradient(carry[0], **problem)
         return _rule(solver, rate).update(*carry, slope, rate, partial(loss, **problem))
 
-    def step(carry: tuple[Params, Any], rows: Array) -> tuple[tuple[Params, Any], None]:
+    def step(carry: tuple[Params, Any], rows: Array | None) -> tuple[tuple[Params, Any], None]:
         batch = data if rows is None else data.select(rows)._replace(weight=rows >= 0)
         return jax.vmap(update, (0, 0, None))(carry, rates, batch), None
 

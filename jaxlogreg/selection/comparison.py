@@ -8,7 +8,6 @@ import numpy as np
 
 from jaxlogreg.fitting.display import aligned, number, printable
 from jaxlogreg.inputs.filter_lock import FILTER_LOCK
-from jaxlogreg.maths.arrays import Array
 from jaxlogreg.maths.sums import Params
 
 type Setting = tuple[str, float | None]  # a solver's name and its learning rate
@@ -20,11 +19,11 @@ class Run(NamedTuple):
     solver: str
     learning_rate: float | None
     seed: int
-    epochs: Array  # passes over the data so far
-    seconds: Array  # runs under one `vmap` share its time equally
-    objective: Array  # infinite once a run has overflowed
-    gap: Array  # an upper bound on (F - F*) / F*
-    held_out_loss: Array  # NaN without validation rows
+    epochs: np.ndarray  # passes over the data so far
+    seconds: np.ndarray  # runs under one `vmap` share its time equally
+    objective: np.ndarray  # infinite once a run has overflowed
+    gap: np.ndarray  # an upper bound on (F - F*) / F*
+    held_out_loss: np.ndarray  # NaN without validation rows
     params: Params  # the last iterate
 
 
@@ -48,12 +47,12 @@ class Comparison:
     def has_validation(self) -> bool:
         return not np.isnan(self.runs[0].held_out_loss[0])
 
-    def over_seeds(self, field: str) -> dict[Setting, Array]:
+    def over_seeds(self, field: str) -> dict[Setting, np.ndarray]:
         """A field's minimum, median and maximum, shape (3, iterates), by solver and learning rate.
 
         A run that ends before the others keeps its last value.
         """
-        groups: dict[Setting, list[Array]] = {}
+        groups: dict[Setting, list[np.ndarray]] = {}
         for run in self.runs:
             groups.setdefault((run.solver, run.learning_rate), []).append(getattr(run, field))
         return {setting: _spread(curves) for setting, curves in groups.items()}
@@ -99,7 +98,7 @@ class Comparison:
         return "\n".join(aligned(rows))
 
 
-def _spread(curves: list[Array]) -> Array:
+def _spread(curves: list[np.ndarray]) -> np.ndarray:
     length = max(map(len, curves))
     table = np.array([np.pad(curve, (0, length - len(curve)), "edge") for curve in curves])
     return np.stack([table.min(0), np.median(table, 0), table.max(0)])

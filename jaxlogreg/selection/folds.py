@@ -14,11 +14,10 @@ from jaxlogreg.inputs.encoder import of_kept
 from jaxlogreg.inputs.filter_lock import FILTER_LOCK
 from jaxlogreg.inputs.problem import Problem, read_problem
 from jaxlogreg.inputs.tracers import require_concrete
-from jaxlogreg.maths.arrays import Array
 from jaxlogreg.maths.tensors import to_host
 from jaxlogreg.quoting import listed
 
-Split = tuple[Array, Array]
+Split = tuple[np.ndarray, np.ndarray]
 
 
 class Folds(NamedTuple):
@@ -26,7 +25,7 @@ class Folds(NamedTuple):
 
     training: list[Rows]
     held_out: ResidentRows  # with a column of weights for each fold
-    held_out_totals: Array
+    held_out_totals: np.ndarray
 
 
 def read_in_memory(
@@ -94,7 +93,7 @@ def _splits(
             return splits
         places = np.arange(len(labels))  # the splits name rows among all that were given
 
-        def among_kept(part: Any, fold: int) -> Array:
+        def among_kept(part: Any, fold: int) -> np.ndarray:
             return places.repeat(row_counts(part, len(kept), fold)[kept].astype(int))
 
         return ((among_kept(fit, k), among_kept(held, k)) for k, (fit, held) in enumerate(splits))
@@ -127,7 +126,7 @@ def in_groups(problem: Problem, splits: Iterable[Split], size: int) -> Iterator[
         yield Folds([*training], rows.relabelled(rows.block.y, weights[1].T, rows.classes), totals)
 
 
-def row_counts(part: Any, n: int, fold: int) -> Array:
+def row_counts(part: Any, n: int, fold: int) -> np.ndarray:
     """How often each row is named."""
     part = np.asarray(to_host(part))
     if part.dtype == bool and part.shape == (n,):

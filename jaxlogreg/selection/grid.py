@@ -10,7 +10,6 @@ from jaxlogreg.fitting.run import solving
 from jaxlogreg.inputs.checks import require_integer, require_number
 from jaxlogreg.inputs.problem import Problem
 from jaxlogreg.inputs.tracers import require_concrete
-from jaxlogreg.maths.arrays import Array
 from jaxlogreg.objective.objective import Objective
 
 # An L2 penalty is a normal prior on the coefficients. The weakest expects logits to spread so far.
@@ -21,20 +20,20 @@ _MOST_ROUNDS = 4  # of the search; each has its own passes, where a grid's fits 
 
 
 class Grid(NamedTuple):
-    l2: Array
-    l1: Array
+    l2: np.ndarray
+    l1: np.ndarray
 
     @classmethod
     def mixing(cls, strengths: Any, l1_ratio: Any) -> "Grid":
         """The elastic net's penalty, strength * (ratio |w|_1 + (1 - ratio) |w|^2 / 2)."""
         return cls(strengths * (1 - l1_ratio) / 2, strengths * l1_ratio)
 
-    def mixtures(self) -> Array:
+    def mixtures(self) -> np.ndarray:
         """A key to each penalty's path: where several share a ratio of L1 to L2, that ratio."""
-        ratios: Array = np.round(np.arctan2(self.l1, self.l2), 6)
+        ratios: np.ndarray = np.round(np.arctan2(self.l1, self.l2), 6)
         return ratios * (2 * len(set(ratios)) <= len(ratios))
 
-    def strongest_first(self) -> Array:
+    def strongest_first(self) -> np.ndarray:
         """The order in which each fit is a good start for the next."""
         return np.lexsort((-self.l2, -self.l1, self.mixtures()))
 

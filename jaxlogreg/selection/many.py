@@ -92,7 +92,7 @@ def _problems(
         used = np.zeros(len(X), bool)
         for j in range(len(targets.weights.names)):
             with targets.blaming(j):
-                used |= read_weights(targets.weights[j], len(X)) > 0
+                used |= np.greater(read_weights(targets.weights[j], len(X)), 0)
     with targets.blaming(0):
         weight = targets.weights[0] if used is None else used
         whole = read_problem(X, targets.labels[0], weight, offset, None, compiled=False, **reading)

@@ -14,7 +14,6 @@ from jaxlogreg.fitting.options import Options
 from jaxlogreg.inputs.checks import require_same_index
 from jaxlogreg.inputs.problem import Problem
 from jaxlogreg.inputs.source import read_source
-from jaxlogreg.maths.arrays import Array
 from jaxlogreg.selection.grid import Grid, read_grid
 from jaxlogreg.selection.scoring import read_scorer, score_of
 from jaxlogreg.selection.search import Table, best_of, search
@@ -26,10 +25,10 @@ class Path(Sequence[Model]):
     """Models fitted to all rows, one for each penalty in the order given. It prints as a table."""
 
     models: tuple[Model, ...]
-    losses: Array = None  # each model's held-out log loss; with folds, the mean over them
-    fold_losses: Array = None  # shape (folds, penalties)
-    scores: Array = None  # by `scoring`, if that is not the log loss; higher is better
-    fold_scores: Array = None
+    losses: np.ndarray | None = None  # each model's held-out log loss; with folds, their mean
+    fold_losses: np.ndarray | None = None  # shape (folds, penalties)
+    scores: np.ndarray | None = None  # by `scoring`, if that is not the log loss; higher is better
+    fold_scores: np.ndarray | None = None
 
     @classmethod
     def scored(cls, models: tuple[Model, ...], table: Table, *, folds: bool, scorer: bool) -> Self:
@@ -39,11 +38,11 @@ class Path(Sequence[Model]):
         return cls(models, *losses, *(scores if scorer else ()))
 
     @property
-    def l2(self) -> Array:
+    def l2(self) -> np.ndarray:
         return np.array([model.l2 for model in self.models])
 
     @property
-    def l1(self) -> Array:
+    def l1(self) -> np.ndarray:
         return np.array([model.l1 for model in self.models])
 
     @property

@@ -9,10 +9,9 @@ import numpy as np
 
 from jaxlogreg.fitting.model import Model
 from jaxlogreg.inputs.filter_lock import FILTER_LOCK
-from jaxlogreg.maths.arrays import Array
 
 
-def read_scorer(scoring: Any, classes: Array) -> Any:
+def read_scorer(scoring: Any, classes: np.ndarray) -> Any:
     """None for the log loss, which needs no scorer."""
     if scoring is None or (isinstance(scoring, str) and scoring in ("log_loss", "neg_log_loss")):
         return None
@@ -26,7 +25,9 @@ def read_scorer(scoring: Any, classes: Array) -> Any:
     return knowing(check_scoring(None, scoring), classes)
 
 
-def score_of(scorer: Any, model: Model, X: Any, y: Array, weight: Array, offset: Any) -> float:
+def score_of(
+    scorer: Any, model: Model, X: Any, y: np.ndarray, weight: np.ndarray | None, offset: Any
+) -> float:
     """Weights are passed only if they differ."""
     given = {} if weight is None or not np.ptp(weight) else {"sample_weight": weight}
     if given and not takes_weights(scorer):
@@ -45,7 +46,7 @@ def takes_weights(scorer: Any) -> bool:
     return any(p.name == "sample_weight" or p.kind is Parameter.VAR_KEYWORD for p in parameters)
 
 
-def knowing(scorer: Any, classes: Array) -> Any:
+def knowing(scorer: Any, classes: np.ndarray) -> Any:
     """A copy of the scorer whose metric knows the classes, some of which a fold may lack."""
     if not hasattr(scorer, "_score_func"):
         return scorer
@@ -62,14 +63,14 @@ class _Classifier:
         self._model, self._offset, self._order = model, offset, np.argsort(model.classes)
         self.classes_ = model.classes[self._order]
 
-    def decision_function(self, X: Any) -> Array:
+    def decision_function(self, X: Any) -> np.ndarray:
         logits = self._model.logits(X, offset=self._offset)
         return logits[:, self._order] if logits.ndim == 2 else logits * np.diff(self._order)
 
-    def predict_proba(self, X: Any) -> Array:
+    def predict_proba(self, X: Any) -> np.ndarray:
         return self._model.predict_proba(X, offset=self._offset)[:, self._order]
 
-    def predict(self, X: Any, **options: Any) -> Array:
+    def predict(self, X: Any, **options: Any) -> np.ndarray:
         return self._model.predict(X, offset=self._offset, **options)
 
     def evaluate(self, X: Any, y: Any, **options: Any) -> Any:

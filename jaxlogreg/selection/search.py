@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxlogreg.fitting.model import Model
-from jaxlogreg.maths.arrays import Array
+from jaxlogreg.maths.arrays import MaybeNone
 from jaxlogreg.selection.grid import Grid, Plan
 
 _BEYOND = 10  # times the penalty at an edge, for the next one
@@ -16,17 +16,17 @@ _APART, _GOLDEN = 0.1, 0.382  # of the wider side of the best: the least step, a
 class Table(NamedTuple):
     """Each array has the leading axes (folds, penalties)."""
 
-    losses: Array
-    scores: Array  # higher is better
-    params: Array = None  # the coefficients, then the intercept
-    iterations: Array = None
-    settled: Array = None  # whether the fit reached `tol`
+    losses: np.ndarray
+    scores: np.ndarray  # higher is better
+    params: np.ndarray | MaybeNone = None  # the coefficients, then the intercept
+    iterations: np.ndarray | MaybeNone = None
+    settled: np.ndarray | MaybeNone = None  # whether the fit reached `tol`
 
 
 type Run = Callable[[Grid, dict[str, Any]], tuple[Sequence[Model], Table]]
 
 
-def best_of(scores: Array, losses: Array) -> int:
+def best_of(scores: np.ndarray, losses: np.ndarray) -> int:
     """The highest score; of equal ones, that with the least loss. NaN comes last."""
     return int(np.lexsort((losses, -scores))[0])
 
@@ -60,7 +60,7 @@ def search(plan: Plan, run: Run) -> tuple[Grid, tuple[Model, ...], Table]:
     return grid, tuple(models), table
 
 
-def _next(logs: Array, scores: Array, best: int, strongest_is_null: bool) -> float:
+def _next(logs: np.ndarray, scores: np.ndarray, best: int, strongest_is_null: bool) -> float:
     """The logarithm of the next strength, by Brent's safeguarded parabola; `logs` descend."""
     if best == 0 and strongest_is_null:  # a stronger penalty would give the same model
         return float(logs[:2].mean())

@@ -16,7 +16,7 @@ from jaxlogreg.fitting.model import Model
 from jaxlogreg.fitting.options import Options
 from jaxlogreg.fitting.run import answer, solving, task_for
 from jaxlogreg.inputs.problem import Problem
-from jaxlogreg.maths.arrays import Array
+from jaxlogreg.maths.arrays import Array, Matrix, MaybeNone
 from jaxlogreg.objective.columns import describe
 from jaxlogreg.solvers.climbing import Sharing
 from jaxlogreg.solvers.lockstep import Member, solve_together
@@ -99,7 +99,7 @@ def _joined(rows: Rows, others: Sequence[Any]) -> Rows:
     )
 
 
-def _side_by_side(columns: Sequence[Array]) -> Array:
+def _side_by_side(columns: Sequence[Array | MaybeNone]) -> Array | MaybeNone:
     """One array if they are all equal; else a column for each."""
     if all(column is columns[0] or np.array_equal(column, columns[0]) for column in columns):
         return columns[0]
@@ -113,7 +113,7 @@ def _shared_pilot(whole: ResidentRows, rng: np.random.Generator) -> Callable[[Ro
     """`Rows.pilot`, where fits that a uniform sample suits get the same copy of its X."""
 
     @cache
-    def uniform(size: int) -> tuple[Array, Array]:
+    def uniform(size: int) -> tuple[Matrix, np.ndarray]:
         indices = spread_evenly(whole.n, size, 1, rng)
         return whole.take(indices).X, indices
 

@@ -11,7 +11,6 @@ from jaxlogreg.fitting.options import Options
 from jaxlogreg.fitting.run import solving
 from jaxlogreg.inputs.checks import require_same_index
 from jaxlogreg.inputs.problem import Problem
-from jaxlogreg.maths.arrays import Array
 from jaxlogreg.objective.objective import Objective, pack
 from jaxlogreg.selection.folds import Folds, Split, in_groups, read_in_memory, read_splits, resident
 from jaxlogreg.selection.grid import Grid, read_grid
@@ -166,11 +165,13 @@ def _fit_folds(
     return table
 
 
-def _scores(scorer: Any, problem: Problem, folds: Folds, own: Array, models: list[Model]) -> Array:
+def _scores(
+    scorer: Any, problem: Problem, folds: Folds, own: np.ndarray, models: list[Model]
+) -> np.ndarray:
     """Each model's, on its `own` fold. A scorer needs an array, so one fold at a time is copied."""
-    scores = np.empty(len(models))
+    scores, weights = np.empty(len(models)), np.asarray(folds.held_out.block.weight)
     for k in np.unique(own):
-        weight = folds.held_out.block.weight[:, k]
+        weight = weights[:, k]
         X, y, _, offset, _ = resident(problem).take(indices := np.flatnonzero(weight))
         y, weight = problem.classes[y.astype(np.intp)], weight[indices] * problem.weight_unit
         for j in np.flatnonzero(own == k):

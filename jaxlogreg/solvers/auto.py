@@ -54,7 +54,7 @@ class Auto:
         self.objective, self._tol, self._rng, self._may_ridge = objective, tol, rng, may_ridge
         self._sharing = sharing
         self.separation: Separation | None = None
-        self.ridge: Array = None
+        self.ridge: Array | None = None
         self.finished = self.stalled = False
         self._undecided = bool(objective.unpenalised[:-1].any())  # whether there is an optimum
         self._proof: tuple[Point, float] | None = None

@@ -11,22 +11,21 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlogreg.maths.arrays import Array
 from jaxlogreg.maths.sums import Params
 from jaxlogreg.solvers.method import Method
 
 
 class Snapshot(NamedTuple):
     params: Params
-    records: Array  # the history so far, a row for each iterate
-    memory: Mapping[str, Array]  # see `memory_of`
+    records: np.ndarray  # the history so far, a row for each iterate
+    memory: Mapping[str, np.ndarray]  # see `memory_of`
 
-    def to_arrays(self) -> dict[str, Array]:
+    def to_arrays(self) -> dict[str, np.ndarray]:
         memory = {f"memory{name}": value for name, value in self.memory.items()}
         return {**self.params._asdict(), "records": self.records, **memory}
 
     @classmethod
-    def from_arrays(cls, arrays: Mapping[str, Array]) -> "Snapshot":
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "Snapshot":
         memory = {
             name.removeprefix("memory"): arrays[name]
             for name in arrays
@@ -44,10 +43,10 @@ class Checkpoint(Protocol):
     def save(self, snapshot: Snapshot) -> None: ...
 
 
-def memory_of(method: Method) -> dict[str, Array]:
+def memory_of(method: Method) -> dict[str, np.ndarray]:
     """The leaves of the attributes that the method lists as `remembered`."""
 
-    def stored(leaf: Any) -> Array:
+    def stored(leaf: Any) -> np.ndarray:
         if isinstance(leaf, np.random.Generator):
             return np.array(json.dumps(leaf.bit_generator.state))
         if _is_key(leaf):
@@ -62,10 +61,10 @@ def memory_of(method: Method) -> dict[str, Array]:
     }
 
 
-def remind(method: Method, memory: Mapping[str, Array]) -> None:
+def remind(method: Method, memory: Mapping[str, np.ndarray]) -> None:
     """Put back what `memory_of` took, into a method that has been started."""
 
-    def restored(leaf: Any, stored: Array) -> Any:
+    def restored(leaf: Any, stored: Any) -> Any:
         if isinstance(leaf, np.random.Generator):
             leaf.bit_generator.state = json.loads(stored.item())
             return leaf

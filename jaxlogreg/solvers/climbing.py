@@ -251,7 +251,7 @@ class Ladder:
         return separation.moves_far(sample, state.line.direction, _FAR)
 
     @property
-    def _free(self) -> Array:
+    def _free(self) -> np.ndarray | None:
         """The unpenalised columns, if they are few."""
         free = np.flatnonzero(self._objective.unpenalised[:-1])
         few = min(_FEW_FREE / self._objective.logits_per_row, self._objective.width / 2)

@@ -38,10 +38,10 @@ class Iterate(NamedTuple):
 class History(NamedTuple):
     """One entry per iterate, from iteration 0. Passes and seconds are cumulative."""
 
-    objective: Array
-    grad_norm: Array
-    passes: Array
-    seconds: Array
+    objective: np.ndarray
+    grad_norm: np.ndarray
+    passes: np.ndarray
+    seconds: np.ndarray
 
 
 class Outcome(NamedTuple):
@@ -50,7 +50,7 @@ class Outcome(NamedTuple):
     history: History
     used_kernel: bool
     separation: Separation | None = None
-    ridge: Array = None
+    ridge: Array | None = None
     dependent: tuple[int, ...] = ()  # columns that are collinear to within float32's rounding
 
 

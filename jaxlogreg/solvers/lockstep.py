@@ -27,7 +27,7 @@ class Member(NamedTuple):
     """A fit, and which column of the shared rows' labels and of their weights is its own."""
 
     solver: Auto
-    theta: Array
+    theta: Array | None
     column: int
     leads: bool = False  # whether others may borrow its preconditioner, so that it goes first
 
@@ -36,7 +36,7 @@ def solve_together(rows: Rows, members: Sequence[Member], settings: Settings) ->
     """`rows` may have a column of labels, or of weights, for each `Member.column`."""
     drivers = [Driver(member.solver, member.solver, settings) for member in members]
     rows.interleaved([partial(member.solver.begin, member.theta) for member in members])
-    trials = [np.zeros(member.solver.objective.shape) for member in members]
+    trials: list[Array] = [np.zeros(member.solver.objective.shape) for member in members]
     columns = np.array([member.column for member in members])
     leaders = {i for i, member in enumerate(members) if member.leads}
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxlogreg.maths.arrays import Array
+from jaxlogreg.maths.arrays import Array, MaybeNone
 from jaxlogreg.maths.backend import select, set_at, while_loop
 from jaxlogreg.objective import bound
 from jaxlogreg.objective.bound import Bound
@@ -64,7 +64,7 @@ class Run(NamedTuple):
     deficiency: Any = np.float64(inf)  # of the last factor, if it was weak, and else 0; see `Dense`
     iterations: Any = np.int32(0)
     passes: Any = np.int32(1)
-    history: Array = None  # F, the gradient's norm and the passes, for each iterate
+    history: Array | MaybeNone = None  # F, the gradient's norm and the passes, for each iterate
 
     @classmethod
     def at(cls, objective: Objective, theta: Array, history_length: int) -> "Run":
@@ -168,7 +168,7 @@ def prove(
     preconditioner: Preconditioner | None,
     point: Point,
     goal: Any,
-    free: Sequence[int] = (),
+    free: Sequence[int] | np.ndarray = (),
 ) -> tuple[Bound, dense.Dense]:
     """The bound, and its factor. Without a Hessian, that is one for the intercept and `free`."""
     if isinstance(preconditioner, dense.Dense):

@@ -38,7 +38,7 @@ class _Problem(NamedTuple):
     inverse_scale: Array
     l2: Array
     inverse_mean_weight: Array
-    has_intercept: Array
+    has_intercept: Array | bool
 
 
 class Minibatch(FirstOrder):

@@ -3,13 +3,12 @@
 import jax
 import numpy as np
 
-from jaxlogreg.maths.arrays import Array
 from jaxlogreg.solvers.method import Schedule
 
 _WORTH_TRACING = 32  # updates
 
 
-def rates(learning_rate: float | Schedule | None, first: int, count: int) -> Array:
+def rates(learning_rate: float | Schedule | None, first: int, count: int) -> np.ndarray:
     """The rates of `count` updates from number `first`."""
     if not callable(learning_rate):
         return np.full(count, learning_rate or 0.0, np.float64)

@@ -75,7 +75,7 @@ def _verified(objective: Objective, direction: Array, build: Build) -> Separatio
     return separation.verified(objective, direction - collinear)
 
 
-def _design(objective: Objective, ruled_out: Array) -> Objective:
+def _design(objective: Objective, ruled_out: Array | None) -> Objective:
     return replace(objective.in_float64().penalised(0), ruled_out=ruled_out, ignores_offset=True)
 
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 
 from jaxlogreg.data.traced import TracedRows
 from jaxlogreg.maths import arguments
@@ -39,14 +40,14 @@ class Solution(NamedTuple):
 
 
 def solve(
-    X: Array,
-    y: Array,
+    X: ArrayLike,
+    y: ArrayLike,
     *,
     classes: int = 2,
     l2: Any = 0.0,
     l1: Any = 0.0,
-    sample_weight: Array = None,
-    offset: Array = None,
+    sample_weight: ArrayLike | None = None,
+    offset: ArrayLike | None = None,
     fit_intercept: bool = True,
     tol: Any = None,
     max_iter: Any = None,
@@ -107,7 +108,7 @@ def _is_zero(penalty: Any) -> bool:
 
 @partial(jax.jit, static_argnames="static")
 def _solve(
-    data: Block, l2: Array, l1: Array, init: Any, tol: Any, max_iter: Any, static: _Static
+    data: Block, l2: Array, l1: Array | None, init: Any, tol: Any, max_iter: Any, static: _Static
 ) -> Solution:
     with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
         objective, valid = _objective(data, l2, l1, static)
@@ -141,7 +142,9 @@ def _solve(
         return Solution(params, gap.astype(dtype), gap <= tol, run.passes)
 
 
-def _objective(data: Block, l2: Array, l1: Array, static: _Static) -> tuple[Objective, Array]:
+def _objective(
+    data: Block, l2: Array, l1: Array | None, static: _Static
+) -> tuple[Objective, Array]:
     """And whether the weights and penalties are valid. Other bad values make F NaN."""
     if data.X.ndim != 2 or not len(data.X):
         raise ValueError(f"X must have shape (rows, columns), with some rows, not {data.X.shape}.")
@@ -155,8 +158,8 @@ def _objective(data: Block, l2: Array, l1: Array, static: _Static) -> tuple[Obje
         valid &= values is None or ((values >= 0) & (values < jnp.inf)).all()
 
     def per_entry(name: str, values: Array) -> Array:
-        wide = Params(jnp.zeros(width), None)
-        return None if values is None else jnp.append(arguments.penalty(values, wide, name), 0)
+        wide = Params(jnp.zeros(width), np.zeros(()))
+        return jnp.append(arguments.penalty(values, wide, name), 0)
 
     if data.weight is not None:
         data = data._replace(weight=data.weight / jax.lax.stop_gradient(data.weight.max()))
@@ -164,7 +167,7 @@ def _objective(data: Block, l2: Array, l1: Array, static: _Static) -> tuple[Obje
     if small := data.X.size <= _SMALL_ENTRIES:  # one copy costs less than one in each pass
         data = data._replace(X=data.X.astype(dtype) - columns.shift)
     rows = TracedRows(data, static.classes, static.platform)
-    penalties = per_entry("l2", l2), per_entry("l1", l1)
+    penalties = per_entry("l2", l2), None if l1 is None else per_entry("l1", l1)
     return Objective(
         rows, columns, *penalties, static.fit_intercept, dtype, is_shifted=small
     ), valid
@@ -173,7 +176,7 @@ def _objective(data: Block, l2: Array, l1: Array, static: _Static) -> tuple[Obje
 def _collinear(objective: Objective, run: loop.Run) -> Array:
     """How many directions move no row. It is a loop, since `vmap` would run a branch every time."""
 
-    def count(_: Any) -> tuple[Array, Array]:
+    def count(_: Any) -> tuple[Any, Any]:
         design = replace(objective, l1=None, ignores_offset=True)
         return dense.build(design, design.zeros()).deficiency, np.False_
 

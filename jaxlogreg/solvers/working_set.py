@@ -47,6 +47,7 @@ class WorkingSet(Auto):
         if not self._started:
             return self._trial
         point, objective, held = self.point, self.objective, self._entries
+        assert objective.l1 is not None
         used = np.atleast_2d(point.theta[..., :-1]).any(0) | (objective.l1[:-1] == 0)
         pulls = np.abs(np.atleast_2d(point.gradient)).max(0)[:-1] / objective.l1[:-1]
         most = pulls[objective.l1[:-1] > 0].max()
