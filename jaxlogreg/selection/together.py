@@ -140,7 +140,9 @@ def _bytes_for(fit: Fit) -> float:
     logits = 1 if classes == 2 else classes
     parameters = logits * (rows.width + 1)
     if 20 * parameters**2 > rows.spare_bytes:  # the Hessian is kept by blocks
-        factor = logits * min(rows.width, 500 if rows.sparse else 4_000) ** 2
+        factor = (
+            logits * min(rows.width, 500 if rows.sparse or np.any(fit.options.l1) else 4_000) ** 2
+        )
     else:
         factor = parameters**2
     labelled = rows.n if isinstance(rows, ResidentRows) else min(rows.n, _STREAM_SAMPLE)

@@ -1,14 +1,14 @@
 """`cross_validate`: the penalty that predicts held-out rows best."""
 
-from collections.abc import Callable, Iterable, Sequence
-from itertools import chain, islice
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain, islice, starmap
 from typing import Any
 
 import numpy as np
 
 from jaxlogreg.fitting.model import Model
 from jaxlogreg.fitting.options import Options
-from jaxlogreg.fitting.run import solving
+from jaxlogreg.fitting.run import solving, task_for
 from jaxlogreg.inputs.checks import require_same_index
 from jaxlogreg.inputs.problem import Problem
 from jaxlogreg.objective.objective import Objective, pack
@@ -18,6 +18,7 @@ from jaxlogreg.selection.path import Path, models_along
 from jaxlogreg.selection.scoring import read_scorer, score_of
 from jaxlogreg.selection.search import Table, search
 from jaxlogreg.selection.together import Fit, fit_together, in_batches
+from jaxlogreg.solvers import working_set
 from jaxlogreg.solvers.lockstep import sum_together
 from jaxlogreg.warnings import ConvergenceWarning, FitWarning, warn
 
@@ -125,19 +126,23 @@ def _fit_folds(
     summed: bool,
     scorer: Any,
 ) -> Table:
-    """Every fold at every penalty. As many as memory allows share each read of X."""
+    """Every fold at every penalty. As many as memory allows share each read of X.
+
+    Working sets seldom read all of X, and gain more if each fold starts from its own last fit.
+    """
     rows, tol = problem.rows, Options(**options).settings(problem.rows.n).tol
     tol = min(tol, max(_OF_THE_START * pack(path[0].params).size / rows.n, _LEAST_TOL))
-    fits = {}
-    for j, model in enumerate(path):
-        start = model if model.status == "converged" else None
-        given: dict[str, Any] = dict(
-            options, tol=tol, init=start, column_scales=model.column_scales
-        )
-        for k, training in enumerate(folds.training):
-            scale = rows.class_totals.sum() / training.class_totals.sum() if summed else 1
-            own = Options(l2=model.l2 * scale, l1=model.l1 * scale, **given)
-            fits[k, j] = Fit(problem._replace(rows=training), own, like=j)
+    latest: dict[int, Model] = {}  # by fold, where each follows its own path
+
+    def fit_for(k: int, j: int) -> Fit:
+        model, training = path[j], folds.training[k]
+        start = latest.get(k, model)
+        scale = rows.class_totals.sum() / training.class_totals.sum() if summed else 1
+        given: dict[str, Any] = dict(options, tol=tol, column_scales=model.column_scales)
+        given["init"] = start if start.status == "converged" else None
+        own = Options(l2=model.l2 * scale, l1=model.l1 * scale, **given)
+        return Fit(problem._replace(rows=training), own, like=j)
+
     shape = len(folds.training), len(path)
     params = np.empty((*shape, *pack(path[0].params).shape))
     table = Table(
@@ -145,10 +150,20 @@ def _fit_folds(
     )
     with solving(problem):
         objective = Objective.of(rows, fit_intercept=path[0].fit_intercept).in_float64()
-    waiting = iter(fits)
-    for batch in in_batches(fits.values()):
-        places = list(islice(waiting, len(batch)))
+        task = task_for(problem, fit_for(0, len(path) // 2).options)[0]
+        own_paths = working_set.suits(task.objective(), tol)
+    order = Grid(*np.array([(model.l2, model.l1) for model in path]).T).strongest_first()
+
+    def batches() -> Iterator[tuple[list[tuple[int, int]], list[Fit]]]:
+        for penalties in order[:, None] if own_paths else [order]:
+            places = [(k, j) for j in penalties for k in range(len(folds.training))]
+            waiting = iter(places)
+            for batch in in_batches(starmap(fit_for, places)):
+                yield list(islice(waiting, len(batch))), batch
+
+    for places, batch in batches():
         models = [model for model, _ in fit_together(problem, batch)]
+        latest |= {k: model for (k, _), model in zip(places, models, strict=True) if own_paths}
         thetas = np.array([objective.from_params(model.params) for model in models])
         where = tuple(np.array(places).T)
         with solving(problem):

@@ -157,7 +157,7 @@ class Auto:
     def descend(self, goal: Callable[[Point], float]) -> Array:
         """Step until the penalty alone vouches for the goal, as a wider problem will need."""
         for _ in range(_MOST_STEPS):
-            gap = bound.penalty_estimate(self.objective, self.point)
+            gap = max(bound.penalty_estimate(self.objective, self.point), self.estimate)
             if gap <= goal(self.point) or not self.step(self.point):
                 break
         return self.point.theta

@@ -1,4 +1,4 @@
-"""With an L1 penalty on many columns: each iteration solves the problem of the columns in play.
+"""With an L1 penalty on many columns: each iteration solves the problem of a working set.
 
 Most coefficients are zero and stay so. The others make a narrow problem for the default solver, and
 a pass over all columns then shows any that should join.
@@ -22,11 +22,16 @@ _SHRUNK = 0.8  # of the set; one as small as this is worth a fresh start
 _GAIN = 0.1  # of the gradient's excess over the penalty, that is left while the set still changes
 
 
-def default_solver(objective: Objective, tol: float, *args: Any, **options: Any) -> Auto:
-    """`Auto`, on a working set if the Hessian of all columns is dear."""
+def suits(objective: Objective, tol: float) -> bool:
+    """Whether there is an L1 penalty, and the Hessian of all columns is dear."""
     wide = objective.l1 is not None and objective.width > 2 * _LEAST_COLUMNS
     wide = wide and not ladder.rungs(objective, tol or 1e-15, objective.rows.spare_bytes)[0].dense
-    if not wide or objective.unpenalised[:-1].any():
+    return wide and not objective.unpenalised[:-1].any()
+
+
+def default_solver(objective: Objective, tol: float, *args: Any, **options: Any) -> Auto:
+    """`Auto`, on a working set where that suits."""
+    if not suits(objective, tol):
         return Auto(objective, tol, *args, **options)
     # Its bound is of the first order in the gradient's error, so float32 could not prove `tol`.
     return WorkingSet(objective.in_float64(), tol, *args, **options)
