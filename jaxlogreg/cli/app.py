@@ -32,9 +32,9 @@ def main() -> None:
 
 def _show_version(asked: bool) -> None:
     if asked:
-        from importlib.metadata import version
+        from jaxlogreg import __version__
 
-        print(f"jaxlogreg {version('jaxlogreg')}")
+        print(f"jaxlogreg {__version__}")
         raise Exit
 
 

@@ -73,7 +73,7 @@ def _open_closed_streams() -> None:
 def _message(error: Exception) -> str | None:
     """None for a fault of ours, whose traceback is wanted."""
     if hasattr(error, "format_message"):  # Typer's errors moved between its versions
-        return f"{error.format_message()} See --help."
+        return f"{error.format_message().rstrip('.')}. See --help."
     if isinstance(error, OSError) and error.filename:
         return f"{os.fsdecode(error.filename)!r}: {error.strerror}."
     if isinstance(error, MemoryError):

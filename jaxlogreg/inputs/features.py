@@ -62,7 +62,10 @@ def not_finite(row: int, name: Any, value: float) -> NotFiniteError:
     """For a frame, which has a remedy that an array lacks."""
     error = NotFiniteError(row, name, value)
     if np.isnan(value):
-        error.args = (f'{error} Or give fit missing_numbers="drop" or "indicator".',)
+        error.args = (
+            f'{error} A fit with missing_numbers="indicator" takes such rows, and so do its '
+            'predictions; "drop" leaves them out of the fit only.',
+        )
     return error
 
 

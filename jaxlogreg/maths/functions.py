@@ -173,13 +173,13 @@ def squared_error(params: Params, X: ArrayLike, y: ArrayLike) -> Array:
 @jit_taking_tensors
 def squared_error_gradient(params: Params, X: ArrayLike, y: ArrayLike) -> Params:
     """The gradient of `squared_error`, by hand: mean(2 (p_i - y_i) p_i (1 - p_i) (x_i, 1))."""
-    errors, slopes, data = _errors(params, X, y)
-    return sums.pull_back(2 * errors * slopes / len(errors), data)
+    errors, derivatives, data = _errors(params, X, y)
+    return sums.pull_back(2 * errors * derivatives / len(errors), data)
 
 
-def add_penalty(slope: Params, params: Params, l2: ArrayLike) -> Params:
-    """`slope` plus the gradient of l2 |coef|^2; the intercept is never penalised."""
-    return slope._replace(coef=slope.coef + 2 * arguments.penalty(l2, params) * params.coef)
+def add_penalty(grad: Params, params: Params, l2: ArrayLike) -> Params:
+    """`grad` plus the gradient of l2 |coef|^2; the intercept is never penalised."""
+    return grad._replace(coef=grad.coef + 2 * arguments.penalty(l2, params) * params.coef)
 
 
 def row_mean(function: Callable[[Block], Any], data: Block, params: Params, size: int = 0) -> Any:

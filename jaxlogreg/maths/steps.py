@@ -93,10 +93,10 @@ def minibatch_gradient(params: Params, batch: Block, l2: ArrayLike) -> Params:
     return add_penalty(jax.tree.map(lambda part: part / len(batch.y), total), params, l2)
 
 
-def descend(params: Params, slope: Params, learning_rate: ArrayLike) -> Params:
-    """params - learning_rate * slope."""
+def descend(params: Params, gradient: Params, learning_rate: ArrayLike) -> Params:
+    """params - learning_rate * gradient."""
     rate = jnp.asarray(learning_rate).astype(params.coef.dtype)
-    return jax.tree.map(lambda value, change: value - rate * change, params, slope)
+    return jax.tree.map(lambda value, change: value - rate * change, params, gradient)
 
 
 def _row_gradients(params: Params, batch: Block) -> Params:

@@ -99,7 +99,7 @@ def loss_and_gradient(block: Block, params: Params) -> tuple[Array, Array, Array
 
 
 def residuals(params: Params, block: Block) -> Array:
-    """p_i - y_i: each row's slope by its logits."""
+    """p_i - y_i: each row's derivative by its logits."""
     return family(params).loss_and_residual(logits(params, block), block.y)[1]
 
 

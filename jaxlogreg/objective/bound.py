@@ -5,7 +5,7 @@ with them. Then
 
     F - F*  <=  sum_i s_i KL(a_i || p_i)  +  sum_j (penalty_j(w_j) + penalty_j^*(-t_j) + w_j t_j).
 
-The second sum vanishes where t is the penalty's own slope, and a column without a penalty needs
+The second sum vanishes where -t is the penalty's own gradient, and a column without a penalty needs
 t_j = 0. A Newton step v brings that about if a sample's rows move by c_i (u_i . v) / chance_i,
 where c_i is the curvature from which its Hessian was made. A poor sample or factor can only make
 the bound large: the moves are kept feasible, and what they leave of t is measured.
@@ -134,10 +134,10 @@ def penalty_gap(objective: Objective, point: Point, gradient: Array, rest: Any =
         weights = xp.where(l2 > 0, 1 / xp.where(l2 > 0, 4 * l2, 1), 0)
         gap = rest + dot(gradient * weights, gradient)
         return xp.where((strict & (gradient != 0)).any(), xp.inf, gap)[()]
-    l1_slope = xp.clip(2 * l2 * theta - gradient, -l1, l1)
-    excess = gradient + l1_slope
+    l1_subgradient = xp.clip(2 * l2 * theta - gradient, -l1, l1)
+    excess = gradient + l1_subgradient
     terms = xp.where(strict, theta * excess, excess * excess / xp.where(l2 > 0, 4 * l2, xp.inf))
-    gap = rest + (l1 * abs(theta) - l1_slope * theta + terms).sum()
+    gap = rest + (l1 * abs(theta) - l1_subgradient * theta + terms).sum()
     tau = xp.where(strict & (excess != 0), abs(excess) / (l1 + abs(excess)), 0).max()
     return xp.where(tau < 1, abs(gap) + tau * point.value, xp.inf)[()]
 

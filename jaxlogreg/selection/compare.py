@@ -313,8 +313,8 @@ def _epoch(
 
     def update(carry: tuple[Params, Any], rate: Array, batch: Block) -> tuple[Params, Any]:
         problem = {"X": batch.X, "y": batch.y, "sample_weight": batch.weight, "l2": l2}
-        slope = gradient(carry[0], **problem)
-        return _rule(solver, rate).update(*carry, slope, rate, partial(loss, **problem))
+        grad = gradient(carry[0], **problem)
+        return _rule(solver, rate).update(*carry, grad, rate, partial(loss, **problem))
 
     def step(carry: tuple[Params, Any], rows: Array | None) -> tuple[tuple[Params, Any], None]:
         batch = data if rows is None else data.select(rows)._replace(weight=rows >= 0)

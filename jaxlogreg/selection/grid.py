@@ -14,7 +14,7 @@ from jaxlogreg.objective.objective import Objective
 
 # An L2 penalty is a normal prior on the coefficients. The weakest expects logits to spread so far.
 _WIDEST_LOGITS = 30
-_L1_RANGE, _L1_OF_MEDIAN = 1e-3, 1e-2  # the weakest, against the largest and the median slope
+_L1_RANGE, _L1_OF_MEDIAN = 1e-3, 1e-2  # the weakest, against the largest and the median gradient
 _LEAST_L1_RATIO = 0.01  # with less, the L1 part says little about where the path lies
 _MOST_ROUNDS = 4  # of the search; each has its own passes, where a grid's fits share theirs
 
@@ -96,17 +96,17 @@ def _from_data(problem: Problem, ratios: list[float], count: int, options: Optio
     with solving(problem):
         objective = Objective.of(rows, fit_intercept=options.fit_intercept).in_float64()
         means, variances = column_moments(objective)
-        slopes = objective.evaluate(objective.null_model()).gradient[..., :-1]
+        gradients = objective.evaluate(objective.null_model()).gradient[..., :-1]
         scales = np.sqrt(np.where(variances > 0, variances, 1)) if options.standardize else None
         # In the units in which every penalised column has the same penalty.
         by_l2, by_l1 = per_column(1.0, 1.0, options.penalty_factor, scales, rows.width)
         variances = np.where(
             by_l2 > 0, (variances + (not options.fit_intercept) * means**2) / by_l2, 0
         )
-        slopes, varying = np.where(by_l1 > 0, slopes / by_l1, 0), variances > 0
+        gradients, varying = np.where(by_l1 > 0, gradients / by_l1, 0), variances > 0
     if not varying.any():
         variances, varying = np.ones(1), np.ones(1, bool)
-    variances, slopes = variances[varying], np.abs(np.atleast_2d(slopes)).max(0)
+    variances, gradients = variances[varying], np.abs(np.atleast_2d(gradients)).max(0)
     observations = max(objective.total_weight * problem.weight_unit, float(rows.n))
     # Columns on a small scale need a weak penalty, however large the others are.
     usual = min(variances.sum(), len(variances) * np.median(variances))
@@ -114,9 +114,9 @@ def _from_data(problem: Problem, ratios: list[float], count: int, options: Optio
         2 * variances.sum() * (1 - rows.class_totals.max() / objective.total_weight),
         usual / (observations * _WIDEST_LOGITS**2),
     )
-    l1_ends = np.array([1, _L1_RANGE]) * slopes.max(initial=0)
+    l1_ends = np.array([1, _L1_RANGE]) * gradients.max(initial=0)
     if l1_ends[0] and observations > len(variances):
-        typical = np.median(slopes[slopes > 1e-12 * l1_ends[0]])
+        typical = np.median(gradients[gradients > 1e-12 * l1_ends[0]])
         l1_ends[1] = min(l1_ends[1], _L1_OF_MEDIAN * typical)
 
     def ends(ratio: float) -> tuple[float, float]:

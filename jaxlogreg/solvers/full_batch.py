@@ -53,14 +53,14 @@ class Accelerated(FirstOrder):
     _behind: Array = np.zeros(0)  # where the last plain step landed
 
     def step(self, point: Point) -> Point | None:
-        here, slope = (
+        here, gradient = (
             pack(self._scaling.params(point.theta)),
-            pack(self._scaling.slope(point.gradient)),
+            pack(self._scaling.gradient(point.gradient)),
         )
         # F is not negative, so a longer first step than this is bound to overshoot.
-        self._rate = self._rate or point.value / max(float(np.vdot(slope, slope)), 1e-300)
+        self._rate = self._rate or point.value / max(float(np.vdot(gradient, gradient)), 1e-300)
         for _ in range(_HALVINGS):
-            landing = here - self._rate * slope
+            landing = here - self._rate * gradient
             momentum = self._updates / (self._updates + 3)
             ahead = landing + momentum * (landing - self._behind) if momentum else landing
             new = self._evaluate(_unpacked(ahead))
@@ -101,10 +101,10 @@ class FullBatch(FirstOrder):
     def step(self, point: Point) -> Point | None:
         known = [(pack(self._params), point)]
         rate = schedule.rates(self._settings.learning_rate, self._updates, 1)[0]
-        slope = self._scaling.slope(point.gradient)
+        gradient = self._scaling.gradient(point.gradient)
         while True:
             params, state, *rest = run(
-                self._update, self._params, self._state, slope, rate, self._table(known)
+                self._update, self._params, self._state, gradient, rate, self._table(known)
             )
             params, wanted, asked = jax.tree.map(np.asarray, (params, *rest))
             if not asked:
@@ -119,20 +119,22 @@ class FullBatch(FirstOrder):
         """The points, values and gradients, newest first, repeated to fill one of few sizes."""
         size = min(_TABLE_ROWS, _TABLE_ENTRIES // known[0][0].size)
         size = max(size, 1 << (len(known) - 1).bit_length())
-        rows = [(at, p.value, pack(self._scaling.slope(p.gradient))) for at, p in reversed(known)]
+        rows = [
+            (at, p.value, pack(self._scaling.gradient(p.gradient))) for at, p in reversed(known)
+        ]
         points, values, gradients = (
             np.resize(column, (size, *np.shape(column[0]))) for column in zip(*rows, strict=True)
         )
         return points, values, gradients
 
     def _traced_update(
-        self, params: Params, state: Any, slope: Params, rate: Array, table: tuple[Array, ...]
+        self, params: Params, state: Any, gradient: Params, rate: Array, table: tuple[Array, ...]
     ) -> Any:
         """The update; and the first point, if any, that it asked for and the table lacks."""
         points, values, gradients = table
         wanted, asked = jax.new_ref(points[0]), jax.new_ref(jnp.zeros((), bool))
 
-        def value_and_slope(params: Params) -> tuple[Array, Params]:
+        def value_and_gradient(params: Params) -> tuple[Array, Params]:
             packed = jnp.concatenate([params.coef, params.intercept[..., None]], axis=-1)
             matches = _same(points, packed).reshape(len(points), -1).all(1)
             row, found = matches.argmax(), matches.any()
@@ -141,7 +143,7 @@ class FullBatch(FirstOrder):
             # A value of -1 is better than any F, and ends the search.
             return jnp.where(found, values[row], -1), _unpacked(jnp.where(found, gradients[row], 0))
 
-        update = self._rule.update(params, state, slope, rate, with_gradient(value_and_slope))
+        update = self._rule.update(params, state, gradient, rate, with_gradient(value_and_gradient))
         return *update, wanted[...], asked[...]
 
 

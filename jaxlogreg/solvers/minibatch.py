@@ -110,17 +110,17 @@ class Minibatch(FirstOrder):
         self._caution = min(max(self._caution * change, 1), _MOST_CAUTION)
         self._before = point.value
 
-        def bend(direction: Array) -> Array:
+        def hvp(direction: Array) -> Array:
             direction[..., -1] *= self.objective.fit_intercept
             step = self._scaling.theta(Params(direction[..., :-1], direction[..., -1]))
-            return pack(self._scaling.slope(hessian.times(self._sample, theta, step)))
+            return pack(self._scaling.gradient(hessian.times(self._sample, theta, step)))
 
         probes = self._rng.choice([-1.0, 1.0], (8, *theta.shape))
-        vectors = bend(probes)
+        vectors = hvp(probes)
         trace = np.vdot(probes, vectors) / len(probes)
         vector, largest = vectors[:1], 0.0
         for _ in range(_POWER_ITERATIONS):
-            vector = bend(vector / max(np.linalg.norm(vector), 1e-300))
+            vector = hvp(vector / max(np.linalg.norm(vector), 1e-300))
             largest = float(np.linalg.norm(vector))
         # Far from the optimum rows can be saturated, and the curvature there says too little.
         floor = 1e-2 * self.objective.rows.class_totals.min() / self.objective.total_weight
@@ -167,15 +167,15 @@ def _run_batches(
             X = entrywise(jnp.nan_to_num, X)
         batch = batch._replace(X=X, weight=weight)
 
-        def value_and_slope(params: Params) -> tuple[Array, Params]:
+        def value_and_gradient(params: Params) -> tuple[Array, Params]:
             penalty = jnp.sum(params.coef**2 * jnp.broadcast_to(problem.l2, params.coef.shape))
-            slope = minibatch_gradient(params, batch, problem.l2)
+            gradient = minibatch_gradient(params, batch, problem.l2)
             value = sums.loss_and_gradient(batch, params)[0] / len(indices) + penalty
-            return value, slope._replace(intercept=slope.intercept * problem.has_intercept)
+            return value, gradient._replace(intercept=gradient.intercept * problem.has_intercept)
 
-        slope = value_and_slope(params)[1]
+        gradient = value_and_gradient(params)[1]
         params, state = rule.update(
-            params, state, slope, rates[number].astype(dtype), with_gradient(value_and_slope)
+            params, state, gradient, rates[number].astype(dtype), with_gradient(value_and_gradient)
         )
         return params._replace(intercept=params.intercept * problem.has_intercept), state
 

@@ -27,9 +27,9 @@ class Plain:
         return ()
 
     def update(
-        self, params: Params, state: Any, slope: Params, rate: Array, value_fn: ValueFunction
+        self, params: Params, state: Any, gradient: Params, rate: Array, value_fn: ValueFunction
     ) -> tuple[Params, Any]:
-        return descend(params, slope, rate), state
+        return descend(params, gradient, rate), state
 
     def end_epoch(self, params: Params, state: Any) -> tuple[Params, Any]:
         """The parameters to report, and the state for the next epoch."""
@@ -49,11 +49,11 @@ class Averaged(Plain):
         return jax.tree.map(jnp.zeros_like, params), total, jnp.zeros(())
 
     def update(
-        self, params: Params, state: Any, slope: Params, rate: Array, value_fn: ValueFunction
+        self, params: Params, state: Any, gradient: Params, rate: Array, value_fn: ValueFunction
     ) -> tuple[Params, Any]:
         velocity, total, count = state
         velocity = jax.tree.map(
-            lambda old, new: MOMENTUM * old + (1 - MOMENTUM) * new, velocity, slope
+            lambda old, new: MOMENTUM * old + (1 - MOMENTUM) * new, velocity, gradient
         )
         params = descend(params, velocity, rate)
         total = jax.tree.map(lambda old, new: old + new.astype(old.dtype), total, params)
@@ -80,23 +80,23 @@ class Optax(Plain):
         return state
 
     def update(
-        self, params: Params, state: Any, slope: Params, rate: Array, value_fn: ValueFunction
+        self, params: Params, state: Any, gradient: Params, rate: Array, value_fn: ValueFunction
     ) -> tuple[Params, Any]:
         import optax
 
-        extras = {"value": value_fn(params), "grad": slope, "value_fn": value_fn}
+        extras = {"value": value_fn(params), "grad": gradient, "value_fn": value_fn}
         accepted = inspect.signature(self.optimizer.update).parameters
         if all(each.kind is not each.VAR_KEYWORD for each in accepted.values()):
             extras = {name: extra for name, extra in extras.items() if name in accepted}
-        updates, state = self.optimizer.update(slope, state, params, **extras)
+        updates, state = self.optimizer.update(gradient, state, params, **extras)
         return optax.apply_updates(params, updates), state
 
 
-def with_gradient(value_and_slope: Callable[[Params], tuple[Array, Params]]) -> ValueFunction:
-    """A function of the parameters whose derivative, to autodiff, is the slope given with it."""
-    value_fn = jax.custom_vjp(lambda params: value_and_slope(params)[0])
+def with_gradient(value_and_gradient: Callable[[Params], tuple[Array, Params]]) -> ValueFunction:
+    """A function of the parameters whose derivative, to autodiff, is the gradient given with it."""
+    value_fn = jax.custom_vjp(lambda params: value_and_gradient(params)[0])
     value_fn.defvjp(
-        value_and_slope, lambda slope, by: (jax.tree.map(lambda part: by * part, slope),)
+        value_and_gradient, lambda gradient, by: (jax.tree.map(lambda part: by * part, gradient),)
     )
     return value_fn
 

@@ -26,7 +26,7 @@ class Scaling(NamedTuple):
         coef = np.asarray(params.coef, np.float64) / self.scale
         return pack(Params(coef, np.asarray(params.intercept, np.float64) - coef @ self.centre))
 
-    def slope(self, gradient: Array) -> Params:
+    def gradient(self, gradient: Array) -> Params:
         """The gradient by these parameters, from that by theta."""
         coef = (gradient[..., :-1] - gradient[..., -1:] * self.centre) / self.scale
         return Params(coef, np.asarray(gradient[..., -1]))
