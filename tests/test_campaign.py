@@ -2,7 +2,21 @@ import pytest
 
 from tests import campaign
 
-ONCE_WRONG = 20359, 20495, 30389, 30435, 30977, 31436, 61375, 90755, 100072, 110308, 210405, 302925
+ONCE_WRONG = (
+    20359,
+    20495,
+    30389,
+    30435,
+    30977,
+    31436,
+    61375,
+    90755,
+    100072,
+    110308,
+    210405,
+    302925,
+    411621,
+)
 
 
 @pytest.mark.parametrize("seed", [*range(1, 26), *ONCE_WRONG])

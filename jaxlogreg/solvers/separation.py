@@ -23,6 +23,7 @@ _DAMPING = 1e-9  # of a column's typical square, so that the preconditioner has 
 _CG_STEPS = 20, 300  # with a dense preconditioner, and with another
 _BLOWN_UP = 1e3  # times the least residual so far
 _VANISHED = 1e-4  # of the iterate: with less in the null space, nothing is there
+_MOSTLY = 0.1  # of a direction: if so much of it moves rows, its ties are narrow enough
 _LP_ROWS, _LP_DIRECTIONS = 5_000, 200
 
 type Build = Callable[[Objective], dense.Dense | Blocks | Diagonal]
@@ -69,10 +70,19 @@ def by_linear_program(
 
 def _verified(objective: Objective, direction: Array, build: Build) -> Separation | None:
     """Its part that moves no row is taken out, for that would name columns and widen the ties."""
-    if not separation.verified(objective, direction):
+    if not (found := separation.verified(objective, direction)):
         return None
-    collinear = _null_part(_design(objective, None), direction, build)
-    return separation.verified(objective, direction - collinear)
+    rest = direction - _null_part(_design(objective, None), direction, build)
+    if cleaner := separation.verified(objective, rest):
+        return cleaner
+    # With nearly collinear columns, taking it out can add more error than the ties allow.
+    typical, needed = (
+        np.append(objective.columns.typical(), 1),
+        separation.weightiest(objective, rest),
+    )
+    if np.abs(rest * typical).max() < _MOSTLY * np.abs(direction * typical).max():
+        return None
+    return found._replace(columns=[j for j in found.columns if j in needed])
 
 
 def _design(objective: Objective, ruled_out: Array | None) -> Objective:
