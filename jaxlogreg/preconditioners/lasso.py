@@ -40,6 +40,8 @@ class Lasso(NamedTuple):
         xp, unit, scale, shape = objective.xp, self.unit, self.scale, point.theta.shape
         penalty = xp.broadcast_to(objective.l1, shape).ravel() * scale
         start = xp.where(scale > 0, point.theta.ravel() / xp.where(scale > 0, scale, 1), 0)
+        # Rounding can leave the matrix indefinite, and the model would then have no minimum.
+        damping = len(unit) * xp.finfo(unit.dtype).eps
         always = (penalty == 0) & (scale > 0)
 
         def candidates(search: _Search) -> Array:
@@ -63,7 +65,7 @@ class Lasso(NamedTuple):
                 :, None
             ]
             moves = xp.where(crossings <= lengths, -x, lengths * step)
-            changes = matmul(moves, unit)
+            changes = matmul(moves, unit) + damping * moves
             gains = -((pull + changes / 2) * moves).sum(1)
             best = gains.argmax()
             solved = (crossings.min() > 1) | (
