@@ -154,7 +154,7 @@ def _by_short_sums(values: Array, X: Array) -> Array:
         return values @ X
     tiles = X[:done].reshape(done // _TILE_ROWS, _TILE_ROWS, X.shape[1])
     parts = values[:done].reshape(-1, 1, _TILE_ROWS) @ tiles
-    return (parts.sum(0, float)[0] + values[done:] @ X[done:]).astype(np.float32)
+    return parts.sum(0, float)[0].astype(np.float32) + values[done:] @ X[done:]
 
 
 def _is_own(values: Array, y: Array) -> Array:
