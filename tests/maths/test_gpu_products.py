@@ -43,7 +43,10 @@ def test_a_fit_lowers_for_cuda_and_only_its_curvature_is_rough(
     ]
     rough = [line for line in products if "HIGHEST" not in line]
     assert "_logits" in programs
-    assert 0 < len(rough) < len(products) + (storage is csr_array)
+    if storage is csr_array:  # sparse rows are worked on in float64
+        assert not rough
+    else:
+        assert 0 < len(rough) < len(products)
     assert all("batching_dims" in line and "HIGH" in line for line in rough)  # the Gram matrices
 
 
