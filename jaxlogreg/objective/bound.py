@@ -97,7 +97,11 @@ def bound(
         paid = (objective.l2 > 0) & (outside | ((cut > 0) & (objective.dtype == np.float32)))
         excused = xp.where(paid, 0, xp.clip(remainder, -limit, limit))
         curvature = xp.maximum(factor.diagonal, sizes**2 / xp.maximum(sizes[..., -1].mean(), 1e-30))
-        allowance = abs(dot(excused, factor.apply(objective, excused))) + dot(noise**2, variances)
+        # A stale factor overstates the curvature by about as much as it underrates the divergence.
+        stale = 2 * divergence / abs(dot(moved, step)) * sample.rows.n / objective.rows.n
+        allowance = abs(dot(excused, factor.apply(objective, excused)))
+        allowance = select((stale > 1) & (stale < xp.inf), stale, 1) * allowance
+        allowance += dot(noise**2, variances)
         allowance += objective.eps**2 * dot(theta**2, curvature)
         gradient += xp.where(paid, xp.copysign(noise, gradient), -excused)
         gap = penalty_gap(objective, point, gradient, divergence)

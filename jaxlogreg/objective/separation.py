@@ -37,7 +37,7 @@ class Margins(NamedTuple):
 
 
 def count_margins(objective: Objective, direction: Array) -> Margins:
-    typical = np.maximum(objective.columns.typical(), abs(_usual(objective)))
+    typical = np.maximum(objective.columns.typical(), abs(_medians(objective)))
     tie = TIE * np.abs(direction * np.append(typical, 1)).max()
     given = objective.view(direction, float), tie / typical, np.float64(tie)
     counts = objective.rows.host_view().sum(_count, *given, cost=objective.cost(2))
@@ -75,7 +75,6 @@ def by_single_columns(objective: Objective) -> Separation | None:
     """
     usual, free = _usual(objective), objective.unpenalised[:-1]
     given = objective.view(objective.zeros(), float), usual, np.arange(objective.classes)
-    assert objective.columns.rows is not None
     assert objective.columns.rows is not None
     few = objective.on(Sample(objective.columns.rows, np.float64(1))).rows
     for rows in (few, objective.rows.host_view())[few.n == objective.rows.n :]:
@@ -127,10 +126,15 @@ def _members(y: Array, classes: Array) -> Array:
 
 
 def _usual(objective: Objective) -> Array:
-    """Each column's median among a few rows, after its shift; 0 if nothing can be subtracted."""
+    """`_medians`, if an intercept allows subtracting them."""
+    return _medians(objective) * objective.fit_intercept
+
+
+def _medians(objective: Objective) -> Array:
+    """Each column's, among a few rows and after its shift; 0 for sparse X."""
     assert objective.columns.rows is not None
     X = objective.columns.rows.X
-    if issparse(X) or not objective.fit_intercept:
+    if issparse(X):
         return np.zeros(objective.width)
     return np.partition(X, len(X) // 2, axis=0)[len(X) // 2].astype(float) - objective.columns.shift
 
